@@ -1,0 +1,111 @@
+//! Field paths, and reaching into nested maps with them.
+
+use std::collections::HashMap;
+
+use tonic::Status;
+
+use super::v1::value::ValueType;
+use super::v1::{Document, MapValue, Value};
+use super::{limits, value};
+
+const MAX_PATH_BYTES: usize = 1500;
+
+pub(super) type Fields = HashMap<String, Value>;
+
+/// The names on the way to a field; never empty.
+pub(super) struct FieldPath(Vec<String>);
+
+impl FieldPath {
+    pub(super) fn parse(text: &str) -> Result<Self, Status> {
+        let size = text.len();
+        require!(size <= MAX_PATH_BYTES, "a field path of {size} bytes is over {MAX_PATH_BYTES}");
+        let names = split(text).ok_or_else(|| {
+            Status::invalid_argument(format!(
+                "invalid field path {text:?}: a name other than [A-Za-z_][A-Za-z0-9_]* needs backticks"
+            ))
+        })?;
+        names.iter().try_for_each(|name| limits::check_field_name(name))?;
+        Ok(Self(names))
+    }
+
+    pub(super) fn depth(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn get<'a>(&self, mut fields: &'a Fields) -> Option<&'a Value> {
+        let (last, parents) = self.0.split_last()?;
+        for name in parents {
+            let Some(ValueType::MapValue(map)) = &fields.get(name)?.value_type else { return None };
+            fields = &map.fields;
+        }
+        fields.get(last)
+    }
+
+    /// Sets the field, making maps on the way, or removes it.
+    pub(super) fn put(&self, fields: &mut Fields, new: Option<Value>) {
+        put(fields, &self.0, new);
+    }
+}
+
+fn put(fields: &mut Fields, path: &[String], new: Option<Value>) {
+    let [name, rest @ ..] = path else { return };
+    match (fields.get_mut(name).and_then(|field| field.value_type.as_mut()), new) {
+        (_, Some(new)) if rest.is_empty() => drop(fields.insert(name.clone(), new)),
+        (_, None) if rest.is_empty() => drop(fields.remove(name)),
+        (Some(ValueType::MapValue(map)), new) => put(&mut map.fields, rest, new),
+        (_, None) => {}
+        (_, new) => {
+            let mut map = MapValue::default();
+            put(&mut map.fields, rest, new);
+            fields.insert(name.clone(), value(ValueType::MapValue(map)));
+        }
+    }
+}
+
+fn split(text: &str) -> Option<Vec<String>> {
+    let (mut chars, mut names) = (text.chars().peekable(), Vec::new());
+    loop {
+        let mut name = String::new();
+        if chars.next_if_eq(&'`').is_some() {
+            while let Some(c) = chars.next_if(|c| *c != '`') {
+                name.push(if c == '\\' { chars.next()? } else { c });
+            }
+            chars.next()?;
+        } else {
+            name.push(chars.next_if(|c| c.is_ascii_alphabetic() || *c == '_')?);
+            name.extend(std::iter::from_fn(|| {
+                chars.next_if(|c| c.is_ascii_alphanumeric() || *c == '_')
+            }));
+        }
+        names.push(name);
+        match chars.next() {
+            None => return Some(names),
+            Some('.') => {}
+            Some(_) => return None,
+        }
+    }
+}
+
+/// The fields that a read asks for; all of them without a mask.
+pub(super) struct Projection(Option<Vec<FieldPath>>);
+
+impl Projection {
+    pub(super) fn parse(paths: Option<Vec<String>>) -> Result<Self, Status> {
+        let parse = |paths: Vec<String>| {
+            paths
+                .iter()
+                .filter(|path| *path != "__name__")
+                .map(|path| FieldPath::parse(path))
+                .collect()
+        };
+        paths.map(parse).transpose().map(Self)
+    }
+
+    pub(super) fn apply(&self, mut document: Document) -> Document {
+        if let Some(paths) = &self.0 {
+            let all = std::mem::take(&mut document.fields);
+            paths.iter().for_each(|path| path.put(&mut document.fields, path.get(&all).cloned()));
+        }
+        document
+    }
+}

@@ -1,0 +1,203 @@
+//! RunQuery and PartitionQuery, for queries that are ranges of names.
+
+use tonic::Status;
+
+use super::fields::Projection;
+use super::path::{Id, Path};
+use super::v1::run_query_request::ConsistencySelector;
+use super::v1::structured_query::field_filter::Operator;
+use super::v1::structured_query::filter::FilterType;
+use super::v1::structured_query::{Direction, FieldReference, Filter, composite_filter};
+use super::v1::value::ValueType;
+use super::v1::{self, Cursor, RunQueryResponse, StructuredQuery, Value};
+use super::{Documents, list, now, value};
+use crate::call::unserved;
+use crate::state::State;
+use crate::stream::{Reply, encode};
+
+pub(crate) fn run_query(state: &mut State, request: v1::RunQueryRequest) -> Result<Reply, Status> {
+    let Some(v1::run_query_request::QueryType::StructuredQuery(query)) = request.query_type else {
+        return Err(Status::invalid_argument("the request holds no query"));
+    };
+    let read_time = Some(match request.consistency_selector {
+        Some(ConsistencySelector::ReadTime(time)) => time,
+        Some(_) => return Err(unserved("transactions")),
+        None => now(state),
+    });
+    let mut range = Range::new(&request.parent, &query)?;
+    let mut left = query.limit.unwrap_or(i32::MAX);
+    require!(left >= 0 && query.offset >= 0, "a limit or an offset is negative");
+    let select = query.select.map(|select| select.fields).filter(|fields| !fields.is_empty());
+    let projection = Projection::parse(
+        select.map(|fields| fields.into_iter().map(|field| field.field_path).collect()),
+    )?;
+
+    let skipped_results =
+        (0..query.offset).map_while(|_| range.pop(&state.documents)).count() as i32;
+    let empty = left == 0 || range.paths(&state.documents).next().is_none();
+    let first = (empty || skipped_results > 0)
+        .then(|| encode(&RunQueryResponse { read_time, skipped_results, ..Default::default() }));
+    let next = move |state: &mut State| {
+        left = Some(left - 1).filter(|left| *left >= 0)?;
+        let document = state.documents.get(&range.pop(&state.documents)?);
+        let document = document.map(|document| projection.apply(document));
+        Some(vec![encode(&RunQueryResponse { document, read_time, ..Default::default() })])
+    };
+    Ok(Reply::Records { first, next: Box::new(next) })
+}
+
+pub(crate) fn partition_query(
+    state: &mut State,
+    request: v1::PartitionQueryRequest,
+) -> Result<Reply, Status> {
+    let config = &state.faults.config;
+    if config.no_partitions {
+        return Err(Status::unimplemented("PartitionQuery is turned off"));
+    }
+    let Some(v1::partition_query_request::QueryType::StructuredQuery(query)) = request.query_type
+    else {
+        return Err(Status::invalid_argument("the request holds no query"));
+    };
+    require!(request.partition_count > 0, "partition_count must be positive");
+    require!(Path::parent(&request.parent)?.ids.is_empty(), "the parent must be a database's root");
+    let group = matches!(&query.from[..], [from] if from.all_descendants);
+    require!(group, "only a query of all descendants can be partitioned");
+    require!(
+        query.order_by.len() == 1 && is_in_name_order(&query),
+        "the query must be ordered by __name__ ascending"
+    );
+    let plain = query.r#where.is_none() && query.start_at.is_none() && query.end_at.is_none();
+    require!(
+        plain && query.limit.is_none() && query.offset == 0,
+        "a query with a filter, cursor, limit or offset cannot be partitioned"
+    );
+
+    let range = Range::new(&request.parent, &query)?;
+    let paths: Vec<_> = range.paths(&state.documents).collect();
+    let most = (request.partition_count as usize).saturating_add(1);
+    let ranges = (paths.len() / config.partition_size.max(1)).clamp(1, most);
+
+    // Points are dealt to the pages like cards, so each page is in order but the pages are not.
+    let pages = (ranges - 1).div_ceil(list::page_size(config, request.page_size)?).max(1);
+    let page =
+        if request.page_token.is_empty() { Some(pages) } else { request.page_token.parse().ok() };
+    let page = page.filter(|page| (1..=pages).contains(page)).ok_or_else(list::bad_token)?;
+    let cursor = |point: usize| {
+        let name = paths[point * paths.len() / ranges].to_string();
+        Cursor { values: vec![value(ValueType::ReferenceValue(name))], before: false }
+    };
+    Ok(Reply::one(&v1::PartitionQueryResponse {
+        partitions: (page..ranges).step_by(pages).map(cursor).collect(),
+        next_page_token: if page > 1 { (page - 1).to_string() } else { String::new() },
+    }))
+}
+
+/// The documents that a query has yet to give: those from `start` to before `end` that it selects.
+struct Range {
+    start: Path,
+    end: Path,
+    /// `None` selects every collection.
+    collection: Option<Id>,
+    /// The length of the selected paths; `None` selects all descendants.
+    length: Option<usize>,
+}
+
+impl Range {
+    fn new(parent: &str, query: &StructuredQuery) -> Result<Self, Status> {
+        let parent = Path::parent(parent)?;
+        let [from] = &query.from[..] else {
+            return Err(unserved("a query without exactly one collection selector"));
+        };
+        require!(!from.collection_id.contains('/'), "a collection id cannot hold a slash");
+        if !is_in_name_order(query) || query.find_nearest.is_some() {
+            return Err(unserved("any order but __name__ ascending"));
+        }
+        let collection = (!from.collection_id.is_empty()).then(|| Id::parse(&from.collection_id));
+        let length = (!from.all_descendants).then_some(parent.ids.len() + 2);
+        let scope = match (&collection, length) {
+            (Some(id), Some(_)) => parent.child(id.clone()),
+            _ => parent,
+        };
+        let mut range = Self { start: scope.successor(), end: scope.end(), collection, length };
+
+        let cursors = [
+            (&query.start_at, Operator::GreaterThanOrEqual, Operator::GreaterThan),
+            (&query.end_at, Operator::LessThan, Operator::LessThanOrEqual),
+        ];
+        for (cursor, before, after) in cursors {
+            let Some(cursor) = cursor else { continue };
+            require!(
+                cursor.values.len() <= query.order_by.len(),
+                "a cursor has more values than the query has orders"
+            );
+            if let Some(name) = cursor.values.first() {
+                range.narrow(if cursor.before { before } else { after }, name)?;
+            }
+        }
+        query.r#where.iter().try_for_each(|filter| range.filter(filter))?;
+        Ok(range)
+    }
+
+    fn filter(&mut self, filter: &Filter) -> Result<(), Status> {
+        match &filter.filter_type {
+            Some(FilterType::CompositeFilter(all))
+                if all.op() == composite_filter::Operator::And =>
+            {
+                all.filters.iter().try_for_each(|filter| self.filter(filter))
+            }
+            Some(FilterType::FieldFilter(filter)) if is_name(filter.field.as_ref()) => {
+                self.narrow(filter.op(), &filter.value.clone().unwrap_or_default())
+            }
+            _ => Err(unserved("any filter but a range of __name__")),
+        }
+    }
+
+    fn narrow(&mut self, operator: Operator, name: &Value) -> Result<(), Status> {
+        let Some(ValueType::ReferenceValue(name)) = &name.value_type else {
+            return Err(Status::invalid_argument("a bound on __name__ must be a reference"));
+        };
+        let path = Path::parse(name)?;
+        let valid = path.is_document() && path.database == self.start.database;
+        require!(valid, "the bound {name:.200} is not a document of this database");
+        let (start, end) = match operator {
+            Operator::GreaterThanOrEqual => (Some(path), None),
+            Operator::GreaterThan => (Some(path.successor()), None),
+            Operator::LessThan => (None, Some(path)),
+            Operator::LessThanOrEqual => (None, Some(path.successor())),
+            Operator::Equal => (Some(path.clone()), Some(path.successor())),
+            _ => return Err(unserved("any filter but a range of __name__")),
+        };
+        if let Some(start) = start.filter(|start| *start > self.start) {
+            self.start = start;
+        }
+        if let Some(end) = end.filter(|end| *end < self.end) {
+            self.end = end;
+        }
+        Ok(())
+    }
+
+    fn paths<'a>(&'a self, documents: &'a Documents) -> impl Iterator<Item = &'a Path> {
+        documents.between(&self.start, &self.end).filter(|Path { ids, .. }| {
+            self.length.is_none_or(|length| ids.len() == length)
+                && self.collection.as_ref().is_none_or(|id| ids[ids.len() - 2] == *id)
+        })
+    }
+
+    fn pop(&mut self, documents: &Documents) -> Option<Path> {
+        let path = self.paths(documents).next()?.clone();
+        self.start = path.successor();
+        Some(path)
+    }
+}
+
+fn is_name(field: Option<&FieldReference>) -> bool {
+    field.is_some_and(|field| field.field_path == "__name__")
+}
+
+fn is_in_name_order(query: &StructuredQuery) -> bool {
+    match &query.order_by[..] {
+        [] => true,
+        [order] => is_name(order.field.as_ref()) && order.direction() != Direction::Descending,
+        _ => false,
+    }
+}

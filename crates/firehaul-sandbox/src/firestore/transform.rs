@@ -1,0 +1,134 @@
+//! Field transforms, as `write.proto` defines them.
+
+use std::cmp::Ordering;
+
+use prost_types::Timestamp;
+use tonic::Status;
+
+use super::fields::{FieldPath, Fields};
+use super::v1::document_transform::FieldTransform;
+use super::v1::document_transform::field_transform::{ServerValue, TransformType};
+use super::v1::value::ValueType::{self, DoubleValue, IntegerValue};
+use super::v1::{ArrayValue, Value};
+use super::{limits, value};
+
+pub(super) struct Transform {
+    path: FieldPath,
+    kind: TransformType,
+}
+
+impl Transform {
+    pub(super) fn check(transform: FieldTransform) -> Result<Self, Status> {
+        let name = &transform.field_path;
+        let path = FieldPath::parse(name)?;
+        let no_kind = || Status::invalid_argument(format!("the transform of {name} has no type"));
+        let mut kind = transform.transform_type.ok_or_else(no_kind)?;
+        match &mut kind {
+            TransformType::SetToServerValue(which) => {
+                require!(*which == ServerValue::RequestTime as i32, "{name}: unknown server value");
+            }
+            TransformType::Increment(operand)
+            | TransformType::Maximum(operand)
+            | TransformType::Minimum(operand) => {
+                require!(as_double(operand).is_some(), "{name}: the operand is not a number");
+            }
+            TransformType::AppendMissingElements(array)
+            | TransformType::RemoveAllFromArray(array) => {
+                for item in &mut array.values {
+                    let nested = matches!(item.value_type, Some(ValueType::ArrayValue(_)));
+                    require!(!nested, "{name}: an array cannot directly hold an array");
+                    limits::check_value(item, path.depth())?;
+                }
+            }
+        }
+        Ok(Self { path, kind })
+    }
+
+    /// Changes the field, and gives the transform's result.
+    pub(super) fn apply(self, fields: &mut Fields, now: Timestamp) -> Value {
+        let old = self.path.get(fields);
+        let items = || match old.and_then(|old| old.value_type.as_ref()) {
+            Some(ValueType::ArrayValue(array)) => array.values.clone(),
+            _ => Vec::new(),
+        };
+        let array = |values| value(ValueType::ArrayValue(ArrayValue { values }));
+        let new = match self.kind {
+            TransformType::SetToServerValue(_) => value(ValueType::TimestampValue(now)),
+            TransformType::Increment(operand) => {
+                old.and_then(|old| sum(old, &operand)).unwrap_or(operand)
+            }
+            TransformType::Maximum(operand) => extreme(old, operand, Ordering::Greater),
+            TransformType::Minimum(operand) => extreme(old, operand, Ordering::Less),
+            TransformType::AppendMissingElements(extra) => {
+                let mut items = items();
+                for item in extra.values {
+                    if !items.iter().any(|held| equivalent(held, &item)) {
+                        items.push(item);
+                    }
+                }
+                array(items)
+            }
+            TransformType::RemoveAllFromArray(unwanted) => {
+                let mut items = items();
+                items.retain(|held| !unwanted.values.iter().any(|item| equivalent(held, item)));
+                array(items)
+            }
+        };
+        let result = match new.value_type {
+            Some(ValueType::ArrayValue(_)) => value(ValueType::NullValue(0)),
+            _ => new.clone(),
+        };
+        self.path.put(fields, Some(new));
+        result
+    }
+}
+
+fn as_double(number: &Value) -> Option<f64> {
+    match number.value_type {
+        Some(IntegerValue(n)) => Some(n as f64),
+        Some(DoubleValue(x)) => Some(x),
+        _ => None,
+    }
+}
+
+fn is_nan(number: &Value) -> bool {
+    as_double(number).is_some_and(f64::is_nan)
+}
+
+fn sum(a: &Value, b: &Value) -> Option<Value> {
+    Some(value(match (&a.value_type, &b.value_type) {
+        (Some(IntegerValue(a)), Some(IntegerValue(b))) => IntegerValue(a.saturating_add(*b)),
+        _ => DoubleValue(as_double(a)? + as_double(b)?),
+    }))
+}
+
+/// Compares numbers exactly, where doubles alone would tie on large integers.
+fn compare(a: &Value, b: &Value) -> Option<Ordering> {
+    let whole = |number: &Value| match number.value_type {
+        Some(IntegerValue(n)) => Some(i128::from(n)),
+        _ => as_double(number).map(|x| x as i128),
+    };
+    Some(as_double(a)?.partial_cmp(&as_double(b)?)?.then(whole(a).cmp(&whole(b))))
+}
+
+/// The stored number stays unless the operand beats it. NaN beats everything.
+fn extreme(old: Option<&Value>, operand: Value, wins: Ordering) -> Value {
+    let stays =
+        |old: &&Value| is_nan(old) || compare(&operand, old).is_some_and(|order| order != wins);
+    old.filter(stays).cloned().unwrap_or(operand)
+}
+
+/// Equality in which 3 is 3.0 and NaN is NaN.
+fn equivalent(a: &Value, b: &Value) -> bool {
+    match (&a.value_type, &b.value_type) {
+        (Some(ValueType::ArrayValue(a)), Some(ValueType::ArrayValue(b))) => {
+            a.values.len() == b.values.len()
+                && a.values.iter().zip(&b.values).all(|(a, b)| equivalent(a, b))
+        }
+        (Some(ValueType::MapValue(a)), Some(ValueType::MapValue(b))) => {
+            let in_b = |(name, a)| b.fields.get::<String>(name).is_some_and(|b| equivalent(a, b));
+            a.fields.len() == b.fields.len() && a.fields.iter().all(in_b)
+        }
+        _ => a == b || compare(a, b) == Some(Ordering::Equal) || is_nan(a) && is_nan(b),
+    }
+}

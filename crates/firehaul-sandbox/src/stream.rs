@@ -1,0 +1,110 @@
+//! Replies, and the faults of streamed reads.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use prost::Message;
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use crate::bigtable::{self, v2};
+use crate::state::{Shared, State};
+
+pub(crate) type Replies = BoxStream<'static, Result<Bytes, Status>>;
+
+/// Finds the next record, and gives the messages that carry it.
+type NextRecord = Box<dyn FnMut(&mut State) -> Option<Vec<Bytes>> + Send>;
+
+/// How far a paced stream may catch up after its consumer kept it waiting.
+const CATCH_UP: Duration = Duration::from_millis(20);
+
+pub(crate) enum Reply {
+    /// Messages that are ready now.
+    Ready(Vec<Bytes>),
+    /// The answer to MutateRows, which leaves in pieces.
+    Statuses(v2::MutateRowsResponse),
+    /// Records that are looked up as the client takes them, after a message that carries none.
+    Records { first: Option<Bytes>, next: NextRecord },
+}
+
+pub(crate) fn encode(message: &impl Message) -> Bytes {
+    message.encode_to_vec().into()
+}
+
+impl Reply {
+    pub(crate) fn one(message: &impl Message) -> Self {
+        Self::Ready(vec![encode(message)])
+    }
+
+    /// Sends the reply. With `cut`, it ends in that status after at most that many records.
+    pub(crate) fn stream(self, shared: Arc<Shared>, cut: Option<(u64, Status)>) -> Replies {
+        let (limit, status) = cut.unzip();
+        let limit = limit.unwrap_or(u64::MAX);
+        let ready = |messages: Vec<Bytes>| stream::iter(messages).map(Ok).boxed();
+        let replies = match self {
+            Self::Ready(mut messages) => {
+                messages.truncate(limit as usize);
+                ready(messages)
+            }
+            Self::Statuses(mut response) => {
+                response.entries.truncate(limit as usize);
+                ready(bigtable::in_pieces(&response))
+            }
+            Self::Records { first, next } => {
+                let queue = VecDeque::from_iter(first);
+                let scan = Scan { shared, next, queue, sent: 0, limit, due: Instant::now() };
+                stream::try_unfold(scan, Scan::step).boxed()
+            }
+        };
+        replies.chain(stream::iter(status.map(Err))).boxed()
+    }
+}
+
+struct Scan {
+    shared: Arc<Shared>,
+    next: NextRecord,
+    /// What is left of the current record.
+    queue: VecDeque<Bytes>,
+    sent: u64,
+    limit: u64,
+    due: Instant,
+}
+
+impl Scan {
+    async fn step(mut self) -> Result<Option<(Bytes, Self)>, Status> {
+        if self.due > Instant::now() {
+            sleep_until(self.due).await;
+        }
+        if self.stalls()? {
+            pending::<()>().await;
+        }
+        if self.queue.is_empty() && self.sent < self.limit {
+            let mut state = self.shared.lock();
+            let Some(messages) = (self.next)(&mut state) else { return Ok(None) };
+            self.queue = messages.into();
+            self.sent += 1;
+            state.stats.streamed += 1;
+            if let Some(rate) = state.faults.config.stream_rate.filter(|rate| *rate > 0.0) {
+                let behind = self.due.elapsed().saturating_sub(CATCH_UP);
+                self.due += behind + Duration::from_secs_f64(rate.recip());
+            }
+        }
+        Ok(self.queue.pop_front().map(|message| (message, self)))
+    }
+
+    /// Whether the stream falls silent here; an error if it breaks.
+    fn stalls(&self) -> Result<bool, Status> {
+        let faults = &mut self.shared.lock().faults;
+        faults.check_outage()?;
+        let reached = |after: Option<u64>| self.queue.is_empty() && after == Some(self.sent);
+        if reached(faults.config.cut_after) || faults.roll(|config| config.cut) {
+            return Err(Status::unavailable("the stream was cut"));
+        }
+        Ok(reached(faults.config.stall_after) || faults.roll(|config| config.stall))
+    }
+}
