@@ -8,8 +8,6 @@ use super::v1::value::ValueType;
 use super::v1::{Document, MapValue, Value};
 use super::{limits, value};
 
-const MAX_PATH_BYTES: usize = 1500;
-
 pub(super) type Fields = HashMap<String, Value>;
 
 /// The names on the way to a field; never empty.
@@ -17,8 +15,7 @@ pub(super) struct FieldPath(Vec<String>);
 
 impl FieldPath {
     pub(super) fn parse(text: &str) -> Result<Self, Status> {
-        let size = text.len();
-        require!(size <= MAX_PATH_BYTES, "a field path of {size} bytes is over {MAX_PATH_BYTES}");
+        limits::check_path_size(text.len())?;
         let names = split(text).ok_or_else(|| {
             Status::invalid_argument(format!(
                 "invalid field path {text:?}: a name other than [A-Za-z_][A-Za-z0-9_]* needs backticks"
@@ -28,8 +25,14 @@ impl FieldPath {
         Ok(Self(names))
     }
 
-    pub(super) fn depth(&self) -> usize {
-        self.0.len()
+    pub(super) fn place(&self) -> limits::Place {
+        let path_bytes = self.0.iter().map(|name| name.len() + 1).sum();
+        limits::Place { depth: self.0.len() - 1, path_bytes }
+    }
+
+    /// Whether `other` is a field inside this one.
+    pub(super) fn contains(&self, other: &Self) -> bool {
+        other.0.len() > self.0.len() && other.0.starts_with(&self.0)
     }
 
     pub(super) fn get<'a>(&self, mut fields: &'a Fields) -> Option<&'a Value> {

@@ -1,4 +1,5 @@
-//! What a document may hold, from "Quotas and limits" and "Storage size calculations".
+//! What a document may hold, from "Quotas and limits" and "Storage size calculations", and from
+//! what Google's emulator refuses.
 
 use tonic::Status;
 
@@ -10,8 +11,9 @@ use super::v1::value::ValueType;
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 const MAX_VALUE_BYTES: usize = MAX_DOCUMENT_BYTES - 89;
 const MAX_FIELD_NAME_BYTES: usize = 1500;
+const MAX_PATH_BYTES: usize = 1500;
 const MAX_VECTOR_DIMENSIONS: usize = 2048;
-pub(super) const MAX_DEPTH: usize = 20;
+const MAX_DEPTH: usize = 20;
 
 /// From year 1 to year 9999.
 const TIMESTAMP_SECONDS: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
@@ -30,7 +32,7 @@ const BSON_KEYS: [&str; 8] = [
 
 /// Checks a document's fields, and floors its timestamps to microseconds as the service does.
 pub(super) fn check_document(path: &Path, fields: &mut Fields) -> Result<(), Status> {
-    let size = path.storage_size() + check_fields(fields, 0)? + 32;
+    let size = path.storage_size() + check_fields(fields, Place::default())? + 32;
     require!(size <= MAX_DOCUMENT_BYTES, "a document of {size} bytes is over {MAX_DOCUMENT_BYTES}");
     Ok(())
 }
@@ -46,31 +48,65 @@ pub(super) fn check_field_name(name: &str) -> Result<(), Status> {
     Ok(())
 }
 
-fn check_fields(fields: &mut Fields, depth: usize) -> Result<usize, Status> {
-    let tagged = depth > 0 && fields.len() == 1;
+/// Where a value is in its document.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    /// How many maps and arrays are around it.
+    pub(super) depth: usize,
+    /// The length of the names that lead to it, with a dot after each.
+    pub(super) path_bytes: usize,
+}
+
+impl Place {
+    fn inside(self) -> Result<Self, Status> {
+        require!(self.depth < MAX_DEPTH, "maps and arrays nest deeper than {MAX_DEPTH}");
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+}
+
+fn check_fields(fields: &mut Fields, place: Place) -> Result<usize, Status> {
+    let tagged = place.depth > 0 && fields.len() == 1;
     let check = |(name, value): (&String, &mut Value)| {
         if !(tagged && BSON_KEYS.contains(&name.as_str())) {
             check_field_name(name)?;
         }
-        let size = check_value(value, depth).map_err(|error| {
-            Status::invalid_argument(format!("{name:.100}: {}", error.message()))
-        })?;
+        let path_bytes = place.path_bytes + name.len();
+        check_path_size(path_bytes)?;
+        let size =
+            check_value(value, Place { path_bytes: path_bytes + 1, ..place }).map_err(|error| {
+                Status::invalid_argument(format!("{name:.100}: {}", error.message()))
+            })?;
         Ok(name.len() + 1 + size)
     };
     fields.iter_mut().map(check).sum()
 }
 
-/// Checks a value inside `depth` maps and arrays, and gives its storage size.
-pub(super) fn check_value(value: &mut Value, depth: usize) -> Result<usize, Status> {
+pub(super) fn check_path_size(size: usize) -> Result<(), Status> {
+    require!(size <= MAX_PATH_BYTES, "a field path of {size} bytes is over {MAX_PATH_BYTES}");
+    Ok(())
+}
+
+/// Checks the items of the array at `place`, and gives their storage size.
+pub(super) fn check_array(items: &mut [Value], place: Place) -> Result<usize, Status> {
+    let place = place.inside()?;
+    let check = |item: &mut Value| match &item.value_type {
+        Some(ValueType::ArrayValue(_)) => {
+            Err(Status::invalid_argument("an array cannot directly hold an array"))
+        }
+        Some(ValueType::MapValue(map)) if is_vector(&map.fields) => {
+            Err(Status::invalid_argument("an array cannot directly hold a vector"))
+        }
+        _ => check_value(item, place),
+    };
+    items.iter_mut().map(check).sum()
+}
+
+/// Checks a value, and gives its storage size.
+fn check_value(value: &mut Value, place: Place) -> Result<usize, Status> {
     let blob = |size: usize| {
         require!(size <= MAX_VALUE_BYTES, "a value of {size} bytes is over {MAX_VALUE_BYTES}");
         Ok(size)
     };
-    let nests = matches!(value.value_type, Some(ValueType::ArrayValue(_) | ValueType::MapValue(_)));
-    require!(
-        depth + usize::from(nests) <= MAX_DEPTH,
-        "maps and arrays nest deeper than {MAX_DEPTH}"
-    );
     match &mut value.value_type {
         Some(ValueType::NullValue(_) | ValueType::BooleanValue(_)) => Ok(1),
         Some(ValueType::IntegerValue(_) | ValueType::DoubleValue(_)) => Ok(8),
@@ -89,16 +125,9 @@ pub(super) fn check_value(value: &mut Value, depth: usize) -> Result<usize, Stat
             require!(valid, "a geo point is outside ±90 latitude, ±180 longitude");
             Ok(16)
         }
-        Some(ValueType::ArrayValue(array)) => {
-            let check = |item: &mut Value| {
-                let nested = matches!(item.value_type, Some(ValueType::ArrayValue(_)));
-                require!(!nested, "an array cannot directly hold an array");
-                check_value(item, depth + 1)
-            };
-            array.values.iter_mut().map(check).sum()
-        }
+        Some(ValueType::ArrayValue(array)) => check_array(&mut array.values, place),
         Some(ValueType::MapValue(map)) if is_vector(&map.fields) => check_vector(&map.fields),
-        Some(ValueType::MapValue(map)) => check_fields(&mut map.fields, depth + 1),
+        Some(ValueType::MapValue(map)) => check_fields(&mut map.fields, place.inside()?),
         _ => Err(Status::invalid_argument("a value has no type that can be stored")),
     }
 }
@@ -120,7 +149,8 @@ fn check_vector(fields: &Fields) -> Result<usize, Status> {
     let dimensions = array.values.len();
     let fits = (1..=MAX_VECTOR_DIMENSIONS).contains(&dimensions);
     require!(fits, "a vector has {dimensions} dimensions, not 1 to {MAX_VECTOR_DIMENSIONS}");
-    let double = |item: &Value| matches!(item.value_type, Some(ValueType::DoubleValue(_)));
-    require!(array.values.iter().all(double), "a vector holds only doubles");
+    let double =
+        |item: &Value| matches!(item.value_type, Some(ValueType::DoubleValue(x)) if !x.is_nan());
+    require!(array.values.iter().all(double), "a vector holds only doubles, and no NaN");
     Ok(8 * dimensions)
 }

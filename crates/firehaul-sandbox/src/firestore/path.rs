@@ -20,7 +20,10 @@ pub(crate) enum Id {
 impl Id {
     pub(crate) fn parse(text: &str) -> Self {
         let digits = text.strip_prefix("__id").and_then(|rest| rest.strip_suffix("__"));
-        let numeric = digits.and_then(|digits| digits.parse().ok()).map(Self::Numeric);
+        let numeric = digits
+            .and_then(|digits| digits.parse().ok())
+            .filter(|number| *number != 0)
+            .map(Self::Numeric);
         numeric.filter(|id| id.to_string() == text).unwrap_or_else(|| Self::Text(text.into()))
     }
 }

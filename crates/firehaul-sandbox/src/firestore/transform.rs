@@ -12,13 +12,29 @@ use super::v1::value::ValueType::{self, DoubleValue, IntegerValue};
 use super::v1::{ArrayValue, Value};
 use super::{limits, value};
 
+const MAX_TRANSFORMS: usize = 500;
+
 pub(super) struct Transform {
     path: FieldPath,
     kind: TransformType,
 }
 
 impl Transform {
-    pub(super) fn check(transform: FieldTransform) -> Result<Self, Status> {
+    /// Checks the transforms of one write.
+    pub(super) fn check_all(transforms: Vec<FieldTransform>) -> Result<Vec<Self>, Status> {
+        let count = transforms.len();
+        require!(
+            count <= MAX_TRANSFORMS,
+            "{count} transforms on a document are over {MAX_TRANSFORMS}"
+        );
+        let all: Vec<_> = transforms.into_iter().map(Self::check).collect::<Result<_, _>>()?;
+        let nested =
+            all.iter().any(|outer| all.iter().any(|inner| outer.path.contains(&inner.path)));
+        require!(!nested, "a write cannot transform both a field and a field inside it");
+        Ok(all)
+    }
+
+    fn check(transform: FieldTransform) -> Result<Self, Status> {
         let name = &transform.field_path;
         let path = FieldPath::parse(name)?;
         let no_kind = || Status::invalid_argument(format!("the transform of {name} has no type"));
@@ -34,11 +50,7 @@ impl Transform {
             }
             TransformType::AppendMissingElements(array)
             | TransformType::RemoveAllFromArray(array) => {
-                for item in &mut array.values {
-                    let nested = matches!(item.value_type, Some(ValueType::ArrayValue(_)));
-                    require!(!nested, "{name}: an array cannot directly hold an array");
-                    limits::check_value(item, path.depth())?;
-                }
+                limits::check_array(&mut array.values, path.place())?;
             }
         }
         Ok(Self { path, kind })

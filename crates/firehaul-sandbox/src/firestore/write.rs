@@ -18,7 +18,6 @@ use crate::stream::Reply;
 
 const MAX_REQUEST_BYTES: usize = 10 << 20;
 const MAX_WRITES: usize = 500;
-const MAX_TRANSFORMS: usize = 500;
 
 pub(crate) fn batch_write(
     state: &mut State,
@@ -92,11 +91,6 @@ impl Checked {
         if let Some(fields) = &mut fields {
             limits::check_document(&path, fields)?;
         }
-        let count = transforms.len();
-        require!(
-            count <= MAX_TRANSFORMS,
-            "{count} transforms on a document are over {MAX_TRANSFORMS}"
-        );
         let mask =
             mask.map(|mask| mask.field_paths.iter().map(|path| FieldPath::parse(path)).collect());
         Ok(Self {
@@ -104,7 +98,7 @@ impl Checked {
             condition: write.current_document.and_then(|condition| condition.condition_type),
             fields,
             mask: mask.transpose()?,
-            transforms: transforms.into_iter().map(Transform::check).collect::<Result<_, _>>()?,
+            transforms: Transform::check_all(transforms)?,
         })
     }
 
