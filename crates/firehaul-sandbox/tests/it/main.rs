@@ -1,0 +1,7 @@
+//! The sandbox as Google's generated clients see it.
+
+mod bigtable;
+mod faults;
+mod firestore_read;
+mod firestore_write;
+mod support;
