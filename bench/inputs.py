@@ -1,0 +1,73 @@
+"""Seeded input files, in shapes that every peer can handle: no nulls, escapes or negative numbers."""
+
+import json
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+Record = dict[str, object]
+
+DISTINCT_BODIES = 10_000
+NAMES = ["Ada", "Alan", "Barbara", "Edsger", "Frances", "Grace", "Katherine", "Niklaus"]
+CITIES = ["Accra", "Kraków", "Lima", "London", "Osaka", "Pune", "São Paulo", "Toronto"]
+STATES = ["new", "paid", "packed", "shipped", "delivered", "returned"]
+WORDS = ["gift", "express", "fragile", "bulk", "repeat", "coupon", "pickup", "insured"]
+
+
+def document(rng: random.Random) -> Record:
+    """An order of about 400 bytes, with maps three deep and arrays."""
+    name = rng.choice(NAMES)
+    return {
+        "status": rng.choice(STATES),
+        "placed": rng.randrange(1_600_000_000, 1_800_000_000),
+        "paid": rng.random() < 0.9,
+        "total": rng.randrange(100, 100_000) / 100,
+        "customer": {
+            "name": name,
+            "email": f"{name.lower()}{rng.randrange(10**5)}@example.com",
+            "address": {"city": rng.choice(CITIES), "zip": f"{rng.randrange(10**5):05}"},
+        },
+        "items": [
+            {
+                "sku": f"SKU-{rng.randrange(10**6):06}",
+                "quantity": rng.randint(1, 9),
+                "price": rng.randrange(100, 10_000) / 100,
+            }
+            for _ in range(rng.randint(2, 4))
+        ],
+        "tags": rng.sample(WORDS, 2),
+    }
+
+
+def row(rng: random.Random) -> Record:
+    """Ten string cells in one family."""
+    name = rng.choice(NAMES)
+    cells = {
+        "city": rng.choice(CITIES),
+        "email": f"{name.lower()}{rng.randrange(10**5)}@example.com",
+        "name": name,
+        "note": " ".join(rng.choices(WORDS, k=8)),
+        "placed": str(rng.randrange(1_600_000_000, 1_800_000_000)),
+        "session": f"{rng.getrandbits(128):032x}",
+        "sku": f"SKU-{rng.randrange(10**6):06}",
+        "status": rng.choice(STATES),
+        "total": str(rng.randrange(100, 100_000) / 100),
+        "zip": f"{rng.randrange(10**5):05}",
+    }
+    return {"cf": cells}
+
+
+def write(path: Path, key_field: str, make: Callable[[random.Random], Record], count: int) -> None:
+    """Writes `count` JSON lines, each with a key of its own, in scattered key order."""
+    rng = random.Random(0)
+    bodies = [
+        json.dumps(make(rng), separators=(",", ":"), ensure_ascii=False).removeprefix("{")
+        for _ in range(DISTINCT_BODIES)
+    ]
+    # Multiplying by an odd number permutes the keys, so none repeats.
+    stride = rng.getrandbits(80) | 1
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(
+            f'{{"{key_field}":"{index * stride % 2**80:020x}",{bodies[index % DISTINCT_BODIES]}\n'
+            for index in range(count)
+        )

@@ -1,0 +1,252 @@
+#!/usr/bin/env python3
+"""Runs firehaul beside its peers against one loopback server, and prints a Markdown table.
+
+docs/benchmarks.md gives the method.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import inputs
+
+ROOT = Path(__file__).resolve().parent.parent
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+RELEASE = TARGET / "release"
+PYTHON = ROOT / "bench/peers/python"
+NODE = ROOT / "bench/peers/node"
+
+# Keeps Google's clients from looking for a metadata server.
+LOOPBACK_ONLY = {
+    "NO_GCE_CHECK": "true",
+    "METADATA_SERVER_DETECTION": "none",
+    "GCE_METADATA_HOST": "127.0.0.1:9",
+    "GCE_METADATA_IP": "127.0.0.1:9",
+}
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Store:
+    name: str
+    address: str
+    key_field: str
+    record: Callable[[random.Random], inputs.Record]
+
+
+FIRESTORE = Store("fs", "firestore://p/orders", "__name__", inputs.document)
+BIGTABLE = Store("bt", "bigtable://p/i/t", "__key__", inputs.row)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A job to measure."""
+
+    store: Store
+    verb: str
+    peers: Sequence[str] = ("rust", "node", "python")
+    stream_rate: int = 0
+    share: float = 1  # of --records
+
+    @property
+    def job(self) -> str:
+        return f"{self.store.name}-{self.verb}"
+
+
+ROWS = {
+    "fs-import": Row(FIRESTORE, "import", peers=("floor", "rust", "node", "python")),
+    "bt-import": Row(BIGTABLE, "import"),
+    "fs-export": Row(FIRESTORE, "export"),
+    "bt-export": Row(BIGTABLE, "export"),
+    "fs-export-paced": Row(FIRESTORE, "export", peers=("rust",), stream_rate=4000, share=0.2),
+    "bt-export-paced": Row(BIGTABLE, "export", peers=("rust",), stream_rate=4000, share=0.2),
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """firehaul or a peer."""
+
+    command: Callable[[Row, Path], Command]
+    install: Sequence[Command] = ()
+    share: float = 1  # of --records, so that a slow peer ends in seconds
+
+
+def firehaul(row: Row, file: Path) -> Command:
+    ends = (file, row.store.address) if row.verb == "import" else (row.store.address, file)
+    return [RELEASE / "firehaul", row.verb, *ends, "--json"]
+
+
+PROGRAMS = {
+    "firehaul": Program(firehaul),
+    "floor": Program(lambda _, file: [RELEASE / "bench-floor", file]),
+    "rust": Program(lambda row, file: [RELEASE / "bench-peer", row.job, file]),
+    "node": Program(
+        lambda row, file: ["node", NODE / "peer.cjs", row.job, file],
+        install=[["npm", "install", "--silent", "--no-package-lock", "--prefix", NODE]],
+        share=0.1,
+    ),
+    "python": Program(
+        lambda row, file: [PYTHON / ".venv/bin/python", PYTHON / "peer.py", row.job, file],
+        install=[
+            [sys.executable, "-m", "venv", PYTHON / ".venv"],
+            [PYTHON / ".venv/bin/pip", "install", "--quiet", "-r", PYTHON / "requirements.txt"],
+        ],
+        share=0.05,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    records: int
+    per_second: float
+    cpu_micros: float  # a record
+    peak_mib: float
+
+
+class Bench:
+    """The running server, and a folder for the files."""
+
+    def __init__(self, server: subprocess.Popen[str], folder: Path) -> None:
+        assert server.stdin and server.stdout
+        self.orders, self.answers, self.folder = server.stdin, server.stdout, folder
+        address = self.answers.readline().strip()
+        hosts = {"FIRESTORE_EMULATOR_HOST": address, "BIGTABLE_EMULATOR_HOST": address}
+        self.environment = os.environ | LOOPBACK_ONLY | hosts | {"XDG_STATE_HOME": str(folder)}
+        # Reads are answered with copies of the first request's records.
+        for store in (FIRESTORE, BIGTABLE):
+            self.measure(Row(store, "import"), "rust", 500)
+
+    def reset_server(self, records: int = 0, stream_rate: int = 0) -> tuple[int, int]:
+        """Gives the records written and read since the last reset."""
+        print(records, stream_rate, file=self.orders, flush=True)
+        written, read = map(int, self.answers.readline().split())
+        return written, read
+
+    def input(self, store: Store, records: int) -> Path:
+        path = self.folder / f"{store.name}-{records}.jsonl"
+        if not path.exists():
+            inputs.write(path, store.key_field, store.record, records)
+            # Otherwise the kernel writes it out during a measurement.
+            os.sync()
+        return path
+
+    def measure(self, row: Row, program: str, records: int) -> Result:
+        imports = row.verb == "import"
+        file = self.input(row.store, records) if imports else self.folder / "out.jsonl"
+        self.reset_server(records, row.stream_rate)
+        seconds, cpu_seconds, peak_mib = self.run(PROGRAMS[program].command(row, file))
+        written, read = self.reset_server()
+        counts = {"written": written} if imports else {"read": read, "saved": take_lines(file)}
+        if set(counts.values()) != {records}:
+            sys.exit(f"{row.job}: {program} was to move {records} records, but {counts}")
+        return Result(records, records / seconds, cpu_seconds / records * 1e6, peak_mib)
+
+    def run(self, command: Command) -> tuple[float, float, float]:
+        """Gives a command's wall seconds, CPU seconds and peak MiB."""
+        log, peak = self.folder / "log", self.folder / "peak"
+        # A child's peak memory starts at its parent's, so the parent must be small: GNU time.
+        timed = ["time", "--format=%M", f"--output={peak}", *command]
+        with log.open("w") as output:
+            start = time.perf_counter()
+            child = subprocess.Popen(timed, env=self.environment, stdout=output, stderr=output)
+            _, child.returncode, usage = os.wait4(child.pid, 0)
+            seconds = time.perf_counter() - start
+        if child.returncode != 0:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read_text()}")
+        return seconds, usage.ru_utime + usage.ru_stime, int(peak.read_text()) / 1024
+
+    def compare(self, row: Row, programs: list[str], records: int, runs: int) -> dict[str, Result]:
+        """The medians of runs in which the programs take turns."""
+        results: dict[str, list[Result]] = {name: [] for name in programs}
+        for _ in range(runs):
+            for name in programs:
+                count = max(1, round(records * min(row.share, PROGRAMS[name].share)))
+                results[name].append(self.measure(row, name, count))
+        return {
+            name: Result(
+                each[0].records,
+                median(result.per_second for result in each),
+                median(result.cpu_micros for result in each),
+                median(result.peak_mib for result in each),
+            )
+            for name, each in results.items()
+        }
+
+
+def take_lines(path: Path) -> int:
+    """Counts a file's lines and removes it."""
+    with path.open("rb") as file:
+        count = sum(1 for _ in file)
+    path.unlink()
+    return count
+
+
+def build(programs: list[str]) -> None:
+    packages = ["-p", "firehaul-bench", *(["-p", "firehaul-cli"] if "firehaul" in programs else [])]
+    steps = [step for name in programs for step in PROGRAMS[name].install]
+    for step in [["cargo", "build", "--release", *packages], *steps]:
+        subprocess.run(step, cwd=ROOT, stdout=sys.stderr, check=True)
+
+
+def table(bench: Bench, options: argparse.Namespace) -> Iterator[Sequence[str]]:
+    ratios = ["firehaul is faster by", "and uses less CPU by"]
+    yield ["Job", "Program", "Records", "Records/s", "CPU µs/record", "Peak MiB", *ratios]
+    yield ["---"] * 2 + ["--:"] * 6
+    for job in options.rows:
+        row = ROWS[job]
+        programs = [name for name in ("firehaul", *row.peers) if name in options.programs]
+        results = bench.compare(row, programs, options.records, options.runs)
+        ours = results.get("firehaul")
+        if ours and options.tenfold:
+            results["firehaul, 10× the data"] = bench.measure(row, "firehaul", ours.records * 10)
+        for name, result in results.items():
+            figures = [f"{result.records:,}", f"{result.per_second:,.0f}"]
+            figures += [f"{result.cpu_micros:.2f}", f"{result.peak_mib:.0f}"]
+            if ours and name in row.peers:
+                figures.append(f"{ours.per_second / result.per_second:.2f}×")
+                figures.append(f"{result.cpu_micros / ours.cpu_micros:.2f}×")
+            else:
+                figures += ["", ""]
+            yield [job, name, *figures]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    toggle = argparse.BooleanOptionalAction
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
+    parser.add_argument("--records", type=int, default=500_000, help="default: %(default)s")
+    parser.add_argument("--runs", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--tenfold", action=toggle, default=True, help="also run 10× the data")
+    parser.add_argument("--build", action=toggle, default=True, help="build and install first")
+    options = parser.parse_args()
+    if min(options.records, options.runs) < 1:
+        parser.error("--records and --runs must be at least 1")
+    if not shutil.which("time"):
+        sys.exit("GNU time is needed to measure memory; on Debian: apt install time")
+    if options.build:
+        build(options.programs)
+
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as folder,
+        subprocess.Popen([RELEASE / "bench-server"], stdin=pipe, stdout=pipe, text=True) as server,
+    ):
+        for cells in table(Bench(server, Path(folder)), options):
+            print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
