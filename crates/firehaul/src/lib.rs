@@ -1,1 +1,39 @@
-//! firehaul
+//! Moves data in and out of Firestore and Bigtable as fast as the database will take it, and no faster.
+//!
+//! - To write from a program, open a [`Database`] and start a [`Writer`]. It takes `Serialize` types,
+//!   [`Record`]s, and the services' own messages in [`firestore::proto`] and [`bigtable::proto`].
+//! - To set the pace, the batches or the order, give it a [`QosBuilder`].
+//! - To load files as the command does, call [`job::import`].
+//!
+//! Every record ends in exactly one way: written, failed, in doubt or unsent. Writes to one key land in the order
+//! given, nothing is applied twice, and overload slows a job without failing it.
+//!
+//! # Features
+//! - `rehearse`: `job::Rehearsal`, which embeds the sandbox.
+//! - `clap`: the options as command-line flags.
+
+mod address;
+pub mod bigtable;
+mod error;
+pub mod firestore;
+mod format;
+pub mod job;
+mod record;
+mod store;
+mod transport;
+mod wire;
+mod writer;
+
+pub use firehaul_qos::{EngineStatus, Limit, OrderingMode, QosBuilder};
+pub use google_cloud_auth::credentials::Credentials;
+pub use prost_types::Timestamp;
+pub use tonic::Code;
+
+pub use self::address::Address;
+pub use self::bigtable::Bigtable;
+pub use self::error::{Error, Status};
+pub use self::firestore::Firestore;
+pub use self::record::{Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector};
+pub use self::store::{Database, Settings};
+pub use self::transport::Route;
+pub use self::writer::{Failure, Op, Prepared, Rules, Success, Summary, Writable, Writer, WriterBuilder};

@@ -1,0 +1,110 @@
+//! Where data lives.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+use crate::firestore::name;
+use crate::record::Quoted;
+
+const DEFAULT_DATABASE: &str = "(default)";
+
+/// A place in Firestore or a Bigtable table, parsed from a URL whose path is literal.
+///
+/// | Address | Means |
+/// |---|---|
+/// | `firestore://PROJECT/users` | a collection |
+/// | `firestore://PROJECT/users/ada` | a document |
+/// | `firestore://PROJECT@DATABASE` | all of a named database |
+/// | `firestore:///users` | the project comes from the environment or the credentials |
+/// | `bigtable://PROJECT/INSTANCE/TABLE` | a table |
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// A database, collection or document.
+    Firestore {
+        /// Empty if the address names none.
+        project: String,
+        /// The database's id.
+        database: String,
+        /// The path from the root, with no slash at either end.
+        path: String,
+    },
+    /// A table.
+    Bigtable {
+        /// Empty if the address names none.
+        project: String,
+        /// The instance's id.
+        instance: String,
+        /// The table's id.
+        table: String,
+    },
+}
+
+impl Address {
+    pub(crate) fn project_mut(&mut self) -> &mut String {
+        let (Self::Firestore { project, .. } | Self::Bigtable { project, .. }) = self;
+        project
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (scheme, rest) = text.split_once("://").unwrap_or_default();
+        let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let path = path.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(path);
+        match scheme {
+            "firestore" => {
+                let (project, database) = host.split_once('@').unwrap_or((host, DEFAULT_DATABASE));
+                if database != DEFAULT_DATABASE {
+                    check_id("database", database)?;
+                }
+                if !path.is_empty() {
+                    name::measure(path, 0)?;
+                }
+                Ok(Self::Firestore { project: project_id(project)?, database: database.into(), path: path.into() })
+            }
+            "bigtable" => {
+                let (instance, table) = path.split_once('/').ok_or("expected bigtable://PROJECT/INSTANCE/TABLE")?;
+                check_id("instance", instance)?;
+                check_id("table", table)?;
+                Ok(Self::Bigtable { project: project_id(host)?, instance: instance.into(), table: table.into() })
+            }
+            _ => Err("expected firestore://PROJECT/COLLECTION or bigtable://PROJECT/INSTANCE/TABLE".into()),
+        }
+    }
+}
+
+fn project_id(id: &str) -> Result<String, String> {
+    // Projects that belong to a domain are written `example.com:name`.
+    id.split(':').filter(|_| !id.is_empty()).try_for_each(|part| check_id("project", part))?;
+    Ok(id.into())
+}
+
+/// Looser than the services, as their emulators are, but what passes is safe in a resource name and a header.
+pub(crate) fn check_id(what: &str, id: &str) -> Result<(), String> {
+    if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        return Err(format!("the {what} {} must be made of letters, digits, `-`, `_` and `.`", Quoted(id)));
+    }
+    Ok(())
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).map_err(|cause| Error::Usage(format!("{} is not an address: {cause}", Quoted(text))))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Firestore { project, database, path } => {
+                write!(f, "firestore://{project}")?;
+                if database != DEFAULT_DATABASE {
+                    write!(f, "@{database}")?;
+                }
+                if path.is_empty() { Ok(()) } else { write!(f, "/{path}") }
+            }
+            Self::Bigtable { project, instance, table } => write!(f, "bigtable://{project}/{instance}/{table}"),
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! A record as a row's mutations, held to Bigtable's limits.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use firehaul_qos::Safety;
+use prost::Message;
+use prost::encoding::{encoded_len_varint, message};
+
+use super::field::{entry, mutation, set_cell};
+use super::proto::mutation::{AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, Mutation};
+use super::proto::value::Kind;
+use super::proto::{self, mutate_rows_request::Entry};
+use crate::record::{Field, Fields, Invalid, Record, Value};
+use crate::wire::{Put, field_len};
+use crate::writer::{Draft, Head, Key, Op, hash_key};
+
+const MAX_KEY_BYTES: usize = 4 << 10;
+const MAX_QUALIFIER_BYTES: usize = 16 << 10;
+const MAX_VALUE_BYTES: usize = 100 << 20;
+const MAX_ENTRY_BYTES: usize = 200 << 20;
+pub(super) const MAX_MUTATIONS: usize = 100_000;
+
+/// Starts a family's or qualifier's name that is given in base64, because it is not text or looks like a tag.
+pub(crate) const BASE64_NAME: &str = "__base64__";
+
+pub(super) fn encode_record(record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
+    let key = match &head.key {
+        Key::Path(text) => text.as_bytes(),
+        Key::Id(text) => text.as_bytes(),
+        Key::Bytes(bytes) => bytes,
+    };
+    let out = Vec::with_capacity(key.len() + record.size_hint() + 12 * record.value_count());
+    let mut row = Row { out, mutations: 0, adds: false, timestamp: head.timestamp };
+    row.out.put_bytes(entry::ROW_KEY, key);
+    if let Some(condition) = head.condition {
+        return Err(condition.invalid("is for Firestore; Bigtable's bulk writes have no preconditions"));
+    }
+    match head.op {
+        Op::Set | Op::Merge => head.content(record).try_for_each(|field| row.top_level(field, head))?,
+        Op::Delete => row.put(Mutation::DeleteFromRow(DeleteFromRow {})),
+        op => return Err(Invalid::new(format!("Bigtable has no operation {op}; use set or delete"))),
+    }
+    finish(row.out, key, row.mutations, if row.adds { Safety::Unsafe } else { Safety::Safe })
+}
+
+/// A raw entry goes as it is. The service judges its mutations.
+pub(crate) fn encode_proto(raw: &Entry) -> Result<Draft, Invalid> {
+    let repeats_badly = |one: &proto::Mutation| match &one.mutation {
+        Some(Mutation::SetCell(cell)) => cell.timestamp_micros == -1,
+        Some(Mutation::AddToCell(_) | Mutation::MergeToCell(_)) => true,
+        _ => false,
+    };
+    // An idempotency token is good for 15 minutes, which retries can outlast, and an entry has only one.
+    let is_unsafe = raw.mutations.iter().any(repeats_badly) || raw.idempotency.is_some();
+    finish(raw.encode_to_vec(), &raw.row_key, raw.mutations.len(), if is_unsafe { Safety::Unsafe } else { Safety::Safe })
+}
+
+fn finish(bytes: Vec<u8>, key: &[u8], mutations: usize, safety: Safety) -> Result<Draft, Invalid> {
+    Err(Invalid::new(match () {
+        () if key.is_empty() => "the row key is empty, which Bigtable forbids",
+        () if key.len() > MAX_KEY_BYTES => "the row key is over Bigtable's limit of 4 KiB",
+        () if mutations == 0 => "the record has no cell to write, and Bigtable cannot hold an empty row",
+        () if mutations > MAX_MUTATIONS => "the record is over Bigtable's 100,000 cells for one write; split it",
+        () if bytes.len() > MAX_ENTRY_BYTES => "the record is over Bigtable's 200 MiB for one write; split it",
+        () => return Ok(Draft { bytes, key: hash_key(key), mutations: Some(mutations), safety }),
+    }))
+}
+
+struct Row {
+    out: Vec<u8>,
+    mutations: usize,
+    adds: bool,
+    timestamp: i64,
+}
+
+#[derive(Clone, Copy)]
+struct Column<'a> {
+    family: &'a [u8],
+    qualifier: &'a [u8],
+}
+
+impl Row {
+    fn top_level(&mut self, field: Field<'_>, head: &Head<'_>) -> Result<(), Invalid> {
+        let columns = match field.value() {
+            Value::Map(fields) => Some(fields),
+            _ => None,
+        };
+        match (head.rules.family.as_deref(), field.key().split_once(':'), columns) {
+            (Some(family), ..) => self.column(&family_name(family, field)?, field.key_bytes(), field),
+            (None, Some((family, qualifier)), _) => {
+                self.column(&family_name(family, field)?, qualifier.as_bytes(), field)
+            }
+            (None, None, Some(columns)) => self.family(&family_name(field.key(), field)?, columns),
+            // The row key holds it.
+            (None, None, None) if head.rules.id.as_deref() == Some(field.key()) => Ok(()),
+            (None, None, None) if matches!(field.value(), Value::Null) => Ok(()),
+            (None, None, None) => {
+                Err(field.invalid(r#"is in no column family; write {"FAMILY":{"COLUMN":…}}, or give --family"#))
+            }
+        }
+    }
+
+    fn family(&mut self, family: &[u8], mut columns: Fields<'_>) -> Result<(), Invalid> {
+        columns.try_for_each(|column| match (column.key_bytes(), column.value()) {
+            (b"__delete__", Value::Bool(true)) => {
+                let family_name = String::from_utf8_lossy(family).into();
+                self.put(Mutation::DeleteFromFamily(DeleteFromFamily { family_name }));
+                Ok(())
+            }
+            (qualifier, _) => self.column(family, qualifier, column),
+        })
+    }
+
+    #[inline]
+    fn column(&mut self, family: &[u8], qualifier: &[u8], field: Field<'_>) -> Result<(), Invalid> {
+        let qualifier = unescape(qualifier, field)?;
+        if qualifier.len() > MAX_QUALIFIER_BYTES {
+            return Err(field.invalid("has a name over Bigtable's limit of 16 KiB"));
+        }
+        let column = Column { family, qualifier: &qualifier };
+        match field.value() {
+            Value::Str(text) => self.set(column, field, text.as_bytes(), self.timestamp),
+            Value::Array(mut versions) => versions.try_for_each(|version| self.version(column, version)),
+            _ => self.cell(column, field, None),
+        }
+    }
+
+    fn version(&mut self, column: Column<'_>, version: Field<'_>) -> Result<(), Invalid> {
+        let parts = match version.value() {
+            Value::Map(parts) if parts.clone().all(|part| matches!(part.key(), "value" | "timestamp")) => Some(parts),
+            _ => None,
+        };
+        let Some((value, timestamp)) = parts.and_then(|parts| Some((parts.named("value")?, parts.named("timestamp"))))
+        else {
+            return Err(version.invalid(r#"must be {"value":…,"timestamp":…}; to store a list in a cell, make it text"#));
+        };
+        self.cell(column, value, timestamp.map(micros).transpose()?)
+    }
+
+    fn cell(&mut self, column: Column<'_>, field: Field<'_>, timestamp: Option<i64>) -> Result<(), Invalid> {
+        let at = timestamp.unwrap_or(self.timestamp);
+        let mut set = |value: &[u8]| self.set(column, field, value, at);
+        let tag = match field.value() {
+            Value::Null => return Ok(()),
+            Value::Str(text) => return set(text.as_bytes()),
+            Value::Bytes(bytes) => return set(bytes),
+            Value::Bool(flag) => return set(if flag { b"true" } else { b"false" }),
+            Value::Int(number) => return set(itoa::Buffer::new().format(number).as_bytes()),
+            Value::Double(number) => {
+                return set(field.digits().map_or_else(|| format!("{number:?}").into(), Cow::from).as_bytes());
+            }
+            Value::Timestamp(time) => return set(time.to_string().as_bytes()),
+            Value::Map(fields) => fields.only().map(|tag| (tag.key(), tag.value())),
+            _ => None,
+        };
+        let (family_name, qualifier) = (String::from_utf8_lossy(column.family), column.qualifier);
+        let value = |kind| Some(proto::Value { r#type: None, kind: Some(kind) });
+        let mutation = match tag {
+            Some(("__int64__", Value::Int(number))) => return set(&number.to_be_bytes()),
+            Some(("__increment__", Value::Int(amount))) => {
+                self.adds = true;
+                Mutation::AddToCell(AddToCell {
+                    family_name: family_name.into(),
+                    column_qualifier: value(Kind::RawValue(qualifier.into())),
+                    timestamp: value(Kind::RawTimestampMicros(at)),
+                    input: value(Kind::IntValue(amount)),
+                })
+            }
+            Some(("__delete__", Value::Bool(true))) => Mutation::DeleteFromColumn(DeleteFromColumn {
+                family_name: family_name.into(),
+                column_qualifier: qualifier.into(),
+                time_range: timestamp.map(|start| proto::TimestampRange {
+                    start_timestamp_micros: start,
+                    // Zero means no end.
+                    end_timestamp_micros: start.checked_add(1000).unwrap_or(0),
+                }),
+            }),
+            Some(("__int64__" | "__increment__", _)) => return Err(field.invalid("must hold an integer")),
+            _ => return Err(field.invalid("is a structure, and a cell holds only bytes; make it text")),
+        };
+        self.put(mutation);
+        Ok(())
+    }
+
+    /// The hot path, so its lengths are worked out first and nothing has to move.
+    #[inline]
+    fn set(&mut self, column: Column<'_>, field: Field<'_>, value: &[u8], timestamp: i64) -> Result<(), Invalid> {
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(field.invalid("is over Bigtable's limit of 100 MiB for a cell; split it"));
+        }
+        let len = field_len(column.family.len())
+            + field_len(column.qualifier.len())
+            + (1 + encoded_len_varint(timestamp as u64))
+            + field_len(value.len());
+        self.out.put_header(entry::MUTATION, field_len(len));
+        self.out.put_header(mutation::SET_CELL, len);
+        self.out.put_bytes(mutation::FAMILY, column.family);
+        self.out.put_bytes(set_cell::QUALIFIER, column.qualifier);
+        self.out.put_varint(set_cell::TIMESTAMP, timestamp as u64);
+        self.out.put_bytes(set_cell::VALUE, value);
+        self.mutations += 1;
+        Ok(())
+    }
+
+    fn put(&mut self, mutation: Mutation) {
+        message::encode(entry::MUTATION, &proto::Mutation { mutation: Some(mutation) }, &mut self.out);
+        self.mutations += 1;
+    }
+}
+
+fn micros(field: Field<'_>) -> Result<i64, Invalid> {
+    let micros = match field.value() {
+        Value::Int(micros) => Some(micros),
+        Value::Timestamp(time) => to_micros(time),
+        _ => None,
+    };
+    micros.filter(|&micros| is_cell_time(micros)).ok_or_else(|| field.invalid(CELL_TIME_RULE))
+}
+
+pub(crate) fn to_micros(time: prost_types::Timestamp) -> Option<i64> {
+    time.seconds.checked_mul(1_000_000)?.checked_add((time.nanos / 1000).into()).filter(|_| time.nanos % 1000 == 0)
+}
+
+pub(crate) const CELL_TIME_RULE: &str =
+    "must be microseconds since 1970 and a multiple of 1,000, as Bigtable keeps whole milliseconds";
+
+pub(crate) fn is_cell_time(micros: i64) -> bool {
+    micros >= 0 && micros % 1000 == 0
+}
+
+#[inline]
+fn unescape<'a>(name: &'a [u8], field: Field<'_>) -> Result<Cow<'a, [u8]>, Invalid> {
+    let Some(encoded) = name.strip_prefix(BASE64_NAME.as_bytes()) else { return Ok(name.into()) };
+    STANDARD.decode(encoded).map(Cow::from).map_err(|_| field.invalid(format!("must be base64 after {BASE64_NAME}")))
+}
+
+fn family_name<'a>(name: &'a str, field: Field<'_>) -> Result<Cow<'a, [u8]>, Invalid> {
+    if crate::firestore::name::is_reserved(name.as_bytes()) && !name.starts_with(BASE64_NAME) {
+        return Err(field.invalid("has a name of the form `__x__` that is no tag for Bigtable; a row's key is `__key__`"));
+    }
+    let name = unescape(name.as_bytes(), field)?;
+    if is_family_name(&name) { Ok(name) } else { Err(field.invalid(format!("needs a family whose name {FAMILY_RULE}"))) }
+}
+
+pub(crate) const FAMILY_RULE: &str = "has 1 to 64 letters, digits, `-`, `_` and `.`";
+
+pub(crate) fn is_family_name(name: &[u8]) -> bool {
+    (1..=64).contains(&name.len()) && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
+}

@@ -1,0 +1,27 @@
+//! The field numbers of the `google.bigtable.v2` messages that are written by hand.
+
+pub(crate) mod request {
+    pub(crate) const TABLE_NAME: u32 = 1;
+    pub(crate) const ENTRY: u32 = 2;
+    pub(crate) const APP_PROFILE: u32 = 3;
+}
+
+pub(crate) mod entry {
+    pub(crate) const ROW_KEY: u32 = 1;
+    pub(crate) const MUTATION: u32 = 2;
+}
+
+pub(crate) mod mutation {
+    pub(crate) const SET_CELL: u32 = 1;
+    pub(crate) const DELETE_FROM_ROW: u32 = 4;
+    pub(crate) const ADD_TO_CELL: u32 = 5;
+    pub(crate) const MERGE_TO_CELL: u32 = 6;
+    /// In each kind of mutation that has one.
+    pub(crate) const FAMILY: u32 = 1;
+}
+
+pub(crate) mod set_cell {
+    pub(crate) const QUALIFIER: u32 = 2;
+    pub(crate) const TIMESTAMP: u32 = 3;
+    pub(crate) const VALUE: u32 = 4;
+}

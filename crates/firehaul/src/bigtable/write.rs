@@ -1,0 +1,171 @@
+//! MutateRows.
+
+use std::time::Duration;
+
+use firehaul_qos::{Profile, RateHint, Reply, Verdict, Verdicts};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tonic::Code;
+
+use super::encode::{MAX_MUTATIONS, encode_record};
+use super::field::request;
+use super::{Bigtable, keep_cookies, proto};
+use crate::record::{Invalid, Record};
+use crate::store::{Answer, Request, Store, no_status, verdict_of_entry, verdict_of_fault};
+use crate::transport::{Fate, Fault, Route, retry_delay};
+use crate::wire::{self, Put};
+use crate::writer::{Draft, Head, Write};
+use crate::{Address, Status};
+
+const MUTATE_ROWS: &str = "/google.bigtable.v2.Bigtable/MutateRows";
+
+impl Bigtable {
+    async fn mutate_rows(&self, request: Request) -> Answer {
+        let table_name = self.table_name(request.table.as_deref());
+        if let Some(admin) = &self.0.admin
+            && let Err(fault) = admin.prepare(&table_name, &request).await
+        {
+            return Answer::of_fault(fault);
+        }
+        let mut call = self.call(MUTATE_ROWS, &table_name, request.body, request.timeout);
+        call.headers.extend(request.cookies.clone());
+        let mut tally = Tally { verdicts: vec![None; request.entries], retry_after: None, rate_hint: None };
+        let (mut cookies, mut sent, mut began) = (request.cookies, None, false);
+        let ended: Result<(), Fault> = async {
+            let mut replies = self.0.connection.call(call).await?;
+            sent = replies.sent();
+            keep_cookies(&mut cookies, &replies.headers);
+            while let Some(reply) = replies.next_message().await? {
+                began |= tally.add(reply);
+            }
+            keep_cookies(&mut cookies, &replies.headers);
+            Ok(())
+        }
+        .await;
+        let rest = ended.map_or_else(
+            |mut fault| {
+                keep_cookies(&mut cookies, &fault.trailers);
+                (sent, tally.retry_after) = (fault.sent, tally.retry_after.max(fault.retry_after));
+                if began && fault.fate != Fate::TimedOut {
+                    // The service was at work on this request, so it may have reached the other entries too.
+                    fault.fate = Fate::Lost;
+                }
+                interpret(verdict_of_fault(&fault))
+            },
+            |()| no_status(),
+        );
+        let verdicts = match began {
+            true => Verdicts::Each(tally.verdicts.into_iter().map(|one| one.unwrap_or_else(|| rest.clone())).collect()),
+            false => Verdicts::All(rest),
+        };
+        Answer { reply: Reply { verdicts, retry_after: tally.retry_after, rate_hint: tally.rate_hint }, sent, cookies }
+    }
+}
+
+/// What a stream of replies has said so far.
+struct Tally {
+    verdicts: Vec<Option<Verdict<Status>>>,
+    retry_after: Option<Duration>,
+    rate_hint: Option<RateHint>,
+}
+
+impl Tally {
+    /// Says whether the reply spoke of any entry.
+    fn add(&mut self, reply: proto::MutateRowsResponse) -> bool {
+        for entry in &reply.entries {
+            let slot = usize::try_from(entry.index).ok().and_then(|index| self.verdicts.get_mut(index));
+            // The service leaves out a status that is all defaults, which is OK.
+            let status = entry.status.as_ref();
+            if let Some(slot) = slot {
+                *slot = Some(status.map_or(Verdict::Applied, |one| interpret(verdict_of_entry(one.code, &one.message))));
+                self.retry_after = self.retry_after.max(status.and_then(retry_delay));
+            }
+        }
+        let hint = |info: proto::RateLimitInfo| Some(RateHint { period: info.period?.try_into().ok()?, factor: info.factor });
+        self.rate_hint = reply.rate_limit_info.and_then(hint).or(self.rate_hint.take());
+        !reply.entries.is_empty()
+    }
+}
+
+/// Where a code means something else in Bigtable. An entry can inherit the error of another, so it is blamed
+/// only once it has failed alone.
+#[inline]
+fn interpret(verdict: Verdict<Status>) -> Verdict<Status> {
+    // The service says NOT_FOUND, as for a table, and the emulator INTERNAL.
+    let names_family = |status: &Status| {
+        let message = status.message().to_lowercase();
+        matches!(status.code(), Code::NotFound | Code::Internal)
+            && ["column family", "unknown family"].iter().any(|words| message.contains(words))
+    };
+    match verdict {
+        Verdict::Errored(status) if names_family(&status) => Verdict::Rejected(status.advise(CREATE_FAMILY)),
+        Verdict::Conflict(status) | Verdict::Stopped(status) if names_family(&status) => {
+            Verdict::Suspect(status.advise(CREATE_FAMILY))
+        }
+        Verdict::Conflict(status) | Verdict::Stopped(status) if status.code() == Code::NotFound => {
+            Verdict::Stopped(status.advise("check the address, or give --create-table"))
+        }
+        Verdict::Conflict(status) | Verdict::Rejected(status) => Verdict::Suspect(status),
+        other => other,
+    }
+}
+
+const CREATE_FAMILY: &str = "create the family, or give --create-table";
+
+impl Store for Bigtable {
+    fn address(&self) -> &Address {
+        &self.0.address
+    }
+
+    fn route(&self) -> &Route {
+        self.0.connection.route()
+    }
+
+    fn profile(&self) -> Profile {
+        Profile {
+            ramp_up: false,
+            initial_backoff: Duration::from_millis(100),
+            batch_initial_count: 100,
+            batch_max_count: 1000,
+            // Bigtable's emulator, like most gRPC servers, takes 4 MiB unless it is told otherwise.
+            batch_max_bytes: (4 << 20) - (64 << 10),
+            batch_count_limit: MAX_MUTATIONS,
+            batch_bytes_limit: 200 << 20,
+            batch_operations_limit: MAX_MUTATIONS,
+        }
+    }
+
+    fn max_record_size(&self) -> usize {
+        // A cell of 100 MiB, in base64.
+        144 << 20
+    }
+
+    fn connect(&self) -> BoxFuture<'_, Result<(), Status>> {
+        async { self.0.connection.make_contact(&self.headers(&self.name())).await }.boxed()
+    }
+
+    fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
+        encode_record(record, head)
+    }
+
+    fn begin_request(&self, table: Option<&str>, body: &mut Vec<u8>) {
+        body.put_bytes(request::TABLE_NAME, self.table_name(table).as_bytes());
+        if !self.0.app_profile.is_empty() {
+            body.put_bytes(request::APP_PROFILE, self.0.app_profile.as_bytes());
+        }
+    }
+
+    fn add_entry(&self, writes: &[&Write], body: &mut Vec<u8>) {
+        let [first, rest @ ..] = writes else { return };
+        // Each write starts with the same row key, and the mutations follow it.
+        let key_len = if rest.is_empty() { 0 } else { wire::field_len(first.row_key().len()) };
+        let mutations = || rest.iter().map(|write| &write.encoded()[key_len..]);
+        body.put_header(request::ENTRY, first.encoded().len() + mutations().map(<[u8]>::len).sum::<usize>());
+        body.extend_from_slice(first.encoded());
+        mutations().for_each(|more| body.extend_from_slice(more));
+    }
+
+    fn send(&self, request: Request) -> BoxFuture<'_, Answer> {
+        self.mutate_rows(request).boxed()
+    }
+}

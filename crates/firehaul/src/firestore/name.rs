@@ -1,0 +1,89 @@
+//! Document paths and field paths.
+
+use crate::record::Quoted;
+
+pub(crate) const MAX_ID_BYTES: usize = 1500;
+const MAX_NAME_BYTES: usize = 6 << 10;
+const MAX_COLLECTION_DEPTH: usize = 100;
+
+/// How many ids a path has, and what they add to a document's size.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extent {
+    pub(crate) ids: usize,
+    pub(crate) size: usize,
+}
+
+/// Checks each id of a path that follows `before` other ids.
+pub(crate) fn measure(path: &str, before: usize) -> Result<Extent, String> {
+    let mut extent = Extent::default();
+    for id in path.as_bytes().split(|&byte| byte == b'/') {
+        let names_document = (before + extent.ids) % 2 == 1;
+        extent.ids += 1;
+        extent.size += id.len() + 1;
+        let fault = match id {
+            b"" => "has an empty id",
+            b"." | b".." => "has `.` or `..` as an id, which Firestore forbids",
+            _ if id.len() > MAX_ID_BYTES => "has an id of over 1,500 bytes, which Firestore forbids",
+            _ if !is_reserved(id) => continue,
+            _ if names_document && numeric_id(id).is_some() => {
+                extent.size = extent.size - (id.len() + 1) + 8;
+                continue;
+            }
+            _ => "has an id of the form `__x__`, which Firestore reserves",
+        };
+        return Err(format!("the path {} {fault}", Quoted(path)));
+    }
+    Ok(extent)
+}
+
+/// Checks a document's path from the end of `parent`, and gives the size of its name.
+pub(crate) fn document_size(parent: Extent, path: &str) -> Result<usize, String> {
+    let own = if path.is_empty() { Extent::default() } else { measure(path, parent.ids)? };
+    let (ids, size) = (parent.ids + own.ids, parent.size + own.size + 16);
+    let fault = match ids {
+        _ if path.is_empty() && (ids == 0 || ids % 2 == 1) => "is empty",
+        _ if ids % 2 == 1 => "leads to a collection and not a document; ids cannot hold `/`",
+        _ if ids > 2 * MAX_COLLECTION_DEPTH => "is over 100 collections deep",
+        _ if size > MAX_NAME_BYTES => "makes a name of over 6 KiB",
+        _ => return Ok(size),
+    };
+    Err(format!("the path {} {fault}", Quoted(path)))
+}
+
+/// Splits `projects/P/databases/D/documents/PATH` after `documents/`. A path from the root has an even number
+/// of parts and a full name an odd number, so a collection called `projects` cannot be taken for one.
+pub(crate) fn split_full_name(name: &str) -> Option<(&str, &str)> {
+    let mut parts = name.strip_prefix("projects/")?.splitn(5, '/');
+    let (Some("databases"), Some("documents")) = (parts.nth(1), parts.nth(1)) else { return None };
+    let path = parts.next().filter(|path| path.matches('/').count() % 2 == 1)?;
+    Some(name.split_at(name.len() - path.len()))
+}
+
+#[inline]
+pub(crate) fn is_reserved(name: &[u8]) -> bool {
+    matches!(name, [b'_', b'_', .., b'_', b'_'])
+}
+
+/// The number in an id that Datastore assigned, `__id7__`.
+pub(crate) fn numeric_id(id: &[u8]) -> Option<i64> {
+    str::from_utf8(id.strip_prefix(b"__id")?.strip_suffix(b"__")?).ok()?.parse().ok()
+}
+
+/// Appends one field's name to a field path, quoted unless it is a plain word.
+pub(crate) fn push_field(path: &mut Vec<u8>, name: &[u8]) {
+    if !path.is_empty() {
+        path.push(b'.');
+    }
+    let is_word = name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_word && name.first().is_some_and(|first| !first.is_ascii_digit()) {
+        return path.extend_from_slice(name);
+    }
+    path.push(b'`');
+    for &byte in name {
+        if matches!(byte, b'`' | b'\\') {
+            path.push(b'\\');
+        }
+        path.push(byte);
+    }
+    path.push(b'`');
+}

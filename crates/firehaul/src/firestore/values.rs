@@ -1,0 +1,214 @@
+//! A record's values as protobuf, held to Firestore's limits.
+
+use prost::encoding::message;
+
+use super::field::{entry, geo, value};
+use super::name::{self, Extent, MAX_ID_BYTES};
+use crate::record::{Field, Fields, Invalid, Value};
+use crate::wire::Put;
+
+const MAX_VALUE_BYTES: usize = (1 << 20) - 89;
+const MAX_DEPTH: usize = 20;
+
+/// The years 1 to 9999.
+const TIME_RANGE: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
+
+/// The keys of the maps by which Firestore holds types that its protocol lacks.
+const TYPE_KEYS: [&str; 9] = [
+    "__type__",
+    "__int__",
+    "__decimal128__",
+    "__oid__",
+    "__binary__",
+    "__regex__",
+    "__request_timestamp__",
+    "__min__",
+    "__max__",
+];
+
+pub(super) const TRANSFORM_KEYS: [&str; 7] = [
+    "__increment__",
+    "__maximum__",
+    "__minimum__",
+    "__server_time__",
+    "__array_union__",
+    "__array_remove__",
+    "__delete__",
+];
+
+/// Whether a map stands for one value, such as a vector.
+#[inline]
+pub(super) fn is_typed_map(fields: &Fields<'_>) -> bool {
+    fields.clone().take(2).any(|field| name::is_reserved(field.key_bytes()) && TYPE_KEYS.contains(&field.key()))
+}
+
+/// Writes values, and adds up their size as the service counts it.
+pub(super) struct Values<'a> {
+    /// `projects/P/databases/D/documents/`, which references are relative to.
+    pub(super) root: &'a str,
+    pub(super) out: Vec<u8>,
+    pub(super) size: usize,
+}
+
+impl Values<'_> {
+    #[inline]
+    pub(super) fn check_name(field: Field<'_>) -> Result<(), Invalid> {
+        let key = field.key_bytes();
+        if (1..=MAX_ID_BYTES).contains(&key.len()) && !name::is_reserved(key) { Ok(()) } else { Err(bad_name(field)) }
+    }
+
+    /// Writes one entry of a document's or a map's fields, `depth` maps and arrays down.
+    #[inline]
+    pub(super) fn entry(&mut self, number: u32, field: Field<'_>, depth: usize) -> Result<(), Invalid> {
+        Self::check_name(field)?;
+        self.entry_with(number, field.key_bytes(), |values| values.value(field, depth))
+    }
+
+    #[inline(always)]
+    pub(super) fn entry_with(
+        &mut self,
+        number: u32,
+        key: &[u8],
+        value: impl FnOnce(&mut Self) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
+        self.size += key.len() + 1;
+        self.nested(number, |values| {
+            values.out.put_bytes(entry::KEY, key);
+            values.nested(entry::VALUE, value)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn nested(
+        &mut self,
+        number: u32,
+        content: impl FnOnce(&mut Self) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
+        let open = self.out.open(number);
+        content(self)?;
+        self.out.close(open);
+        Ok(())
+    }
+
+    /// Writes the content of a `Value`.
+    #[inline(always)]
+    pub(super) fn value(&mut self, field: Field<'_>, depth: usize) -> Result<(), Invalid> {
+        let out = &mut self.out;
+        let ((), size) = match field.value() {
+            Value::Null => (out.put_varint(value::NULL, 0), 1),
+            Value::Bool(flag) => (out.put_varint(value::BOOLEAN, flag.into()), 1),
+            Value::Int(number) => (out.put_varint(value::INTEGER, number as u64), 8),
+            Value::Double(number) => (out.put_double(value::DOUBLE, number), 8),
+            Value::Str(text) if text.len() <= MAX_VALUE_BYTES => {
+                (out.put_bytes(value::STRING, text.as_bytes()), text.len() + 1)
+            }
+            Value::Map(fields) => return self.map(field, fields, depth),
+            Value::Array(items) => return self.array(value::ARRAY, field, items, depth),
+            _ => return self.rare_value(field),
+        };
+        self.size += size;
+        Ok(())
+    }
+
+    fn rare_value(&mut self, field: Field<'_>) -> Result<(), Invalid> {
+        match field.value() {
+            Value::Bytes(bytes) if bytes.len() <= MAX_VALUE_BYTES => {
+                self.out.put_bytes(value::BYTES, bytes);
+                self.size += bytes.len();
+            }
+            Value::Timestamp(time) => {
+                if !TIME_RANGE.contains(&time.seconds) || !(0..1_000_000_000).contains(&time.nanos) {
+                    return Err(field.invalid("is a time outside the years 1 to 9999"));
+                }
+                message::encode(value::TIMESTAMP, &time, &mut self.out);
+                self.size += 8;
+            }
+            Value::Geo { latitude, longitude } => {
+                if !(latitude.abs() <= 90.0 && longitude.abs() <= 180.0) {
+                    return Err(field.invalid("is off the globe; give the latitude (±90), then the longitude (±180)"));
+                }
+                let open = self.out.open(value::GEO_POINT);
+                self.out.put_double(geo::LATITUDE, latitude);
+                self.out.put_double(geo::LONGITUDE, longitude);
+                self.out.close(open);
+                self.size += 16;
+            }
+            Value::Reference(path) => {
+                let (root, path) = name::split_full_name(path).unwrap_or((self.root, path));
+                let size = name::document_size(Extent::default(), path);
+                self.size += size.map_err(|cause| field.invalid(format!("is not a reference: {cause}")))?;
+                self.out.put_header(value::REFERENCE, root.len() + path.len());
+                self.out.extend_from_slice(root.as_bytes());
+                self.out.extend_from_slice(path.as_bytes());
+            }
+            _ => return Err(field.invalid("is over Firestore's limit of 1,048,487 bytes for a value; split it")),
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_depth(field: Field<'_>, depth: usize) -> Result<(), Invalid> {
+        if depth < MAX_DEPTH { Ok(()) } else { Err(field.invalid("is over Firestore's 20 levels deep; flatten it")) }
+    }
+
+    fn map(&mut self, field: Field<'_>, mut fields: Fields<'_>, depth: usize) -> Result<(), Invalid> {
+        Self::check_depth(field, depth)?;
+        self.nested(value::MAP, |values| {
+            if is_typed_map(&fields) {
+                return values.typed_map(field, fields, depth);
+            }
+            fields.try_for_each(|field| values.entry(value::MEMBER, field, depth + 1))
+        })
+    }
+
+    /// A typed map is one value to the service, which sizes it by rules of its own and checks what is in it.
+    fn typed_map(&mut self, field: Field<'_>, mut fields: Fields<'_>, depth: usize) -> Result<(), Invalid> {
+        let size = self.size;
+        if !matches!(fields.get("__type__"), Some(Value::Str("__vector__"))) {
+            fields.try_for_each(|member| self.entry_with(value::MEMBER, member.key_bytes(), |v| v.value(member, depth)))?;
+            self.size = size + 1;
+            return Ok(());
+        }
+        let (Some(Value::Array(mut numbers)), 2) = (fields.get("value"), fields.count()) else {
+            return Err(field.invalid(r#"must be {"__type__":"__vector__","value":[numbers]}"#));
+        };
+        let mut dimensions = 0;
+        self.entry_with(value::MEMBER, b"__type__", |values| {
+            values.out.put_bytes(value::STRING, b"__vector__");
+            Ok(())
+        })?;
+        self.entry_with(value::MEMBER, b"value", |values| {
+            values.nested(value::ARRAY, |values| {
+                numbers.try_for_each(|item| {
+                    let number = item.value().as_f64().ok_or_else(|| item.invalid("must be a number, in a vector"))?;
+                    dimensions += 1;
+                    values.out.put_header(value::MEMBER, 9);
+                    values.out.put_double(value::DOUBLE, number);
+                    Ok(())
+                })
+            })
+        })?;
+        self.size = size + 8 * dimensions;
+        Ok(())
+    }
+
+    /// Writes an `ArrayValue`.
+    pub(super) fn array(&mut self, number: u32, field: Field<'_>, mut items: Fields<'_>, depth: usize) -> Result<(), Invalid> {
+        Self::check_depth(field, depth)?;
+        self.nested(number, |values| {
+            items.try_for_each(|item| match item.value() {
+                Value::Array(_) => Err(item.invalid("is an array in an array, which Firestore forbids; wrap it in a map")),
+                _ => values.nested(value::MEMBER, |values| values.value(item, depth + 1)),
+            })
+        })
+    }
+}
+
+#[cold]
+fn bad_name(field: Field<'_>) -> Invalid {
+    field.invalid(match field.key() {
+        "" => "has an empty name, which Firestore forbids; rename it",
+        key if key.len() > MAX_ID_BYTES => "has a name of over 1,500 bytes, which Firestore forbids; rename it",
+        key if TRANSFORM_KEYS.contains(&key) => "is a transform, which must be alone in its map and outside any array",
+        _ => "has a name of the form `__x__`, which Firestore reserves and which is no tag here; rename it",
+    })
+}

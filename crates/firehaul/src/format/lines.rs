@@ -1,0 +1,153 @@
+//! JSON Lines.
+
+use std::io::{self, Read};
+
+use memchr::{memchr, memchr_iter, memrchr};
+
+use super::{Block, Unparsed};
+use crate::record::{Invalid, Record};
+
+const READ_SIZE: usize = 256 << 10;
+
+/// How much of a line that is too long goes in its dead letter.
+const KEPT_OF_LONG_LINE: usize = 1024;
+
+/// Cuts text into blocks of whole lines. Each read that ends a line ends a block, so a slow pipe holds nothing back.
+pub(super) struct Splitter<R> {
+    input: R,
+    max_line: usize,
+    buffer: Box<[u8]>,
+    /// The part of `buffer` that is in no block yet.
+    unused: std::ops::Range<usize>,
+    next_line: u64,
+    ended: bool,
+}
+
+impl<R: Read> Splitter<R> {
+    pub(super) fn new(input: R, max_line: usize) -> Self {
+        Self { input, max_line, buffer: vec![0; READ_SIZE].into(), unused: 0..0, next_line: 1, ended: false }
+    }
+
+    /// The unused bytes, of which there are none only at the end of the input.
+    fn fill(&mut self) -> io::Result<&[u8]> {
+        while self.unused.is_empty() && !self.ended {
+            match self.input.read(&mut self.buffer) {
+                Ok(len) => (self.unused, self.ended) = (0..len, len == 0),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(&self.buffer[self.unused.clone()])
+    }
+
+    fn next_block(&mut self) -> io::Result<Option<Box<dyn Block>>> {
+        let (mut text, max_line) = (Vec::new(), self.max_line);
+        loop {
+            let more = self.fill()?;
+            if more.is_empty() {
+                break;
+            }
+            if text.len() + memchr(b'\n', more).unwrap_or(more.len()) > max_line {
+                text.truncate(KEPT_OF_LONG_LINE);
+                return self.skip_long_line(text.to_vec()).map(Some);
+            }
+            let whole = memrchr(b'\n', more).map(|newline| newline + 1);
+            let taken = whole.unwrap_or(more.len());
+            text.extend_from_slice(&more[..taken]);
+            self.unused.start += taken;
+            if whole.is_some() {
+                break;
+            }
+        }
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let block = Lines::new(text, self.next_line);
+        self.next_line = block.next_line;
+        Ok(Some(Box::new(block)))
+    }
+
+    fn skip_long_line(&mut self, start: Vec<u8>) -> io::Result<Box<dyn Block>> {
+        loop {
+            let more = self.fill()?;
+            let (newline, len) = (memchr(b'\n', more), more.len());
+            self.unused.start += newline.map_or(len, |at| at + 1);
+            if newline.is_some() || len == 0 {
+                self.next_line += 1;
+                return Ok(Box::new(LongLine { start, line: self.next_line - 1, limit: self.max_line }));
+            }
+        }
+    }
+}
+
+impl<R: Read> Iterator for Splitter<R> {
+    type Item = io::Result<Box<dyn Block>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_block().transpose()
+    }
+}
+
+struct Lines {
+    text: Vec<u8>,
+    /// The number and place of each line that is not blank.
+    lines: Vec<(u64, std::ops::Range<usize>)>,
+    next_line: u64,
+}
+
+impl Lines {
+    fn new(text: Vec<u8>, first_line: u64) -> Self {
+        let (mut lines, mut next_line, mut start) = (Vec::new(), first_line, 0);
+        let unterminated = (text.last() != Some(&b'\n')).then_some(text.len());
+        for end in memchr_iter(b'\n', &text).chain(unterminated) {
+            if !text[start..end].trim_ascii_start().is_empty() {
+                lines.push((next_line, start..end));
+            }
+            (next_line, start) = (next_line + 1, end + 1);
+        }
+        Self { text, lines, next_line }
+    }
+}
+
+impl Block for Lines {
+    fn count(&self) -> u64 {
+        self.lines.len() as u64
+    }
+
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        let mut record = Record::new();
+        for (number, place) in &self.lines {
+            let line = self.text[place.clone()].trim_ascii_end();
+            let parsed = match simdutf8::compat::from_utf8(line) {
+                // Files that were joined with `cat` keep each one's byte-order mark.
+                Ok(json) => record.parse_json(json.trim_start_matches('\u{feff}')),
+                Err(error) => Err(Invalid::new(format!(
+                    "not valid UTF-8 at byte {} of the line; save the file as UTF-8",
+                    error.valid_up_to() + 1
+                ))),
+            };
+            each(*number, parsed.map(|()| &record).map_err(|cause| Unparsed { text: line.to_vec(), cause }));
+        }
+    }
+}
+
+struct LongLine {
+    start: Vec<u8>,
+    line: u64,
+    limit: usize,
+}
+
+impl Block for LongLine {
+    fn count(&self) -> u64 {
+        1
+    }
+
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        let cause = Invalid::new(format!(
+            "the line is over {} MiB, more than any record can take; give each record a line of its own \
+             (a dead letter keeps only the line's start)",
+            self.limit >> 20
+        ));
+        each(self.line, Err(Unparsed { text: self.start.clone(), cause }));
+    }
+}

@@ -1,0 +1,303 @@
+//! The form in which data passes between a format and a store.
+
+mod ser;
+mod tag;
+mod typed;
+mod view;
+
+use std::fmt::{self, Write as _};
+
+use prost_types::Timestamp;
+
+pub(crate) use self::tag::parse_time;
+pub use self::typed::{GeoPoint, Reference, Time, Transform, Vector};
+pub use self::view::{Field, Fields, Value};
+
+/// No store takes anything this deep, and the bound keeps every walk over a record off the end of the stack.
+const MAX_DEPTH: usize = 64;
+
+/// One document or row, with the meaning of a line of JSON Lines.
+///
+/// A record is a flat list of values and not a tree, so one that is [cleared](Self::clear) and filled again
+/// allocates nothing. Tags such as `{"__timestamp__": …}` become typed values as their map ends.
+///
+/// ```
+/// use firehaul::{Record, Value};
+///
+/// let mut record = Record::new();
+/// record.push("__name__", "ada");
+/// record.begin_array("scores")?;
+/// record.push("", 1);
+/// record.push("", 1.0);
+/// record.end();
+/// assert_eq!(record.to_string(), r#"{"__name__":"ada","scores":[1,1.0]}"#);
+///
+/// let parsed: Record = r#"{"raw":{"__bytes__":"AP8="}}"#.parse()?;
+/// assert!(matches!(parsed.get("raw"), Some(Value::Bytes([0, 255]))));
+/// # Ok::<(), firehaul::Invalid>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Record {
+    nodes: Vec<Node>,
+    text: String,
+    blob: Vec<u8>,
+    /// The maps and arrays that have not ended, outermost first.
+    open: Vec<usize>,
+    /// How much of `text` is the JSON that says all that this record holds.
+    source_len: usize,
+    has_tags: bool,
+    flaw: Option<Invalid>,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    key: Span,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Null,
+    Bool(bool),
+    Int(i64),
+    /// With the digits that it was parsed from, if it was.
+    Double(f64, Span),
+    Str(Span),
+    Bytes(Span),
+    Timestamp(Timestamp),
+    Geo(f64, f64),
+    Reference(Span),
+    /// With the index just past its last descendant.
+    Map(u32),
+    Array(u32),
+}
+
+impl Kind {
+    pub(crate) const OPEN_MAP: Self = Self::Map(u32::MAX);
+    pub(crate) const OPEN_ARRAY: Self = Self::Array(u32::MAX);
+}
+
+/// A stretch of a record's text or bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Span(u32, u32);
+
+impl Span {
+    #[inline]
+    pub(crate) fn new(start: usize, end: usize) -> Self {
+        Self(start as u32, end as u32)
+    }
+
+    #[inline]
+    fn range(self) -> std::ops::Range<usize> {
+        self.0 as usize..self.1 as usize
+    }
+}
+
+impl Record {
+    /// A record with no fields.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Removes every field, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        self.text.clear();
+        self.blob.clear();
+        self.open.clear();
+        self.source_len = 0;
+        self.has_tags = false;
+        self.flaw = None;
+    }
+
+    /// Adds a value to the innermost open map or array. Inside an array the key is not used.
+    #[inline]
+    pub fn push<'v>(&mut self, key: &str, value: impl Into<Value<'v>>) {
+        let key = self.intern(key);
+        self.push_value(key, value.into());
+    }
+
+    /// Opens a map, which takes what is pushed until [`end`](Self::end).
+    pub fn begin_map(&mut self, key: &str) -> Result<(), Invalid> {
+        let key = self.intern(key);
+        self.begin(key, Kind::OPEN_MAP)
+    }
+
+    /// Opens an array, which takes what is pushed until [`end`](Self::end).
+    pub fn begin_array(&mut self, key: &str) -> Result<(), Invalid> {
+        let key = self.intern(key);
+        self.begin(key, Kind::OPEN_ARRAY)
+    }
+
+    /// Ends the innermost open map or array.
+    #[inline]
+    pub fn end(&mut self) {
+        let Some(index) = self.open.pop() else { return };
+        let len = self.nodes.len();
+        match &mut self.nodes[index].kind {
+            Kind::Array(end) => *end = len as u32,
+            Kind::Map(end) => {
+                *end = len as u32;
+                if self.nodes.get(index + 1).is_some_and(|first| self.bytes_of(first.key).starts_with(b"__")) {
+                    self.resolve_tag(index);
+                }
+            }
+            _ => unreachable!("only maps and arrays are opened"),
+        }
+    }
+
+    /// The top-level fields, in the order given.
+    #[inline]
+    pub fn fields(&self) -> Fields<'_> {
+        Fields::new(self, 0, self.nodes.len())
+    }
+
+    /// The value of a top-level field.
+    pub fn get(&self, key: &str) -> Option<Value<'_>> {
+        self.fields().get(key)
+    }
+
+    /// The first thing found wrong while the record was built. It can still be printed, for a dead letter.
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
+        if u32::try_from(self.text.len().max(self.blob.len())).is_err() {
+            return Err(Invalid::new("the record is over 4 GiB"));
+        }
+        self.flaw.clone().map_or(Ok(()), Err)
+    }
+
+    /// About how many bytes an encoding of this record takes.
+    pub(crate) fn size_hint(&self) -> usize {
+        self.text.len() + self.blob.len() + 8 * self.nodes.len()
+    }
+
+    #[inline]
+    pub(crate) fn value_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether some map may be a tag that is for a store to interpret, such as a transform.
+    pub(crate) fn has_tags(&self) -> bool {
+        self.has_tags || !self.open.is_empty()
+    }
+
+    pub(crate) fn source(&self) -> Option<&str> {
+        (self.source_len > 0).then(|| &self.text[..self.source_len])
+    }
+
+    pub(crate) fn mark_source(&mut self, len: usize) {
+        self.source_len = len;
+    }
+
+    #[inline]
+    pub(crate) fn intern(&mut self, text: &str) -> Span {
+        self.source_len = 0;
+        let start = self.text.len();
+        self.text.push_str(text);
+        Span::new(start, self.text.len())
+    }
+
+    #[inline]
+    pub(crate) fn push_node(&mut self, key: Span, kind: Kind) {
+        self.nodes.push(Node { key, kind });
+    }
+
+    #[inline]
+    pub(crate) fn begin(&mut self, key: Span, kind: Kind) -> Result<(), Invalid> {
+        if self.open.len() == MAX_DEPTH {
+            let outermost = Field::new(self, self.open[0]);
+            return Err(outermost.invalid(format!("is nested more than {MAX_DEPTH} levels deep; flatten it")));
+        }
+        self.open.push(self.nodes.len());
+        self.push_node(key, kind);
+        Ok(())
+    }
+
+    /// The fields of the innermost open map.
+    #[inline]
+    pub(crate) fn open_fields(&self) -> Fields<'_> {
+        Fields::new(self, self.open.last().map_or(0, |index| index + 1), self.nodes.len())
+    }
+
+    /// The value added last.
+    pub(crate) fn last(&self) -> Field<'_> {
+        Field::new(self, self.nodes.len() - 1)
+    }
+
+    /// Notes a flaw. Only the first is worked out, since finding a field's path takes a walk.
+    #[cold]
+    pub(crate) fn spoil(&mut self, flaw: impl FnOnce(&Self) -> Invalid) {
+        if self.flaw.is_none() {
+            self.flaw = Some(flaw(self));
+        }
+    }
+
+    #[inline]
+    fn push_value(&mut self, key: Span, value: Value<'_>) {
+        let kind = match value {
+            Value::Null => Kind::Null,
+            Value::Bool(value) => Kind::Bool(value),
+            Value::Int(value) => Kind::Int(value),
+            Value::Double(value) => Kind::Double(value, Span::default()),
+            Value::Str(text) => Kind::Str(self.intern(text)),
+            Value::Reference(path) => Kind::Reference(self.intern(path)),
+            Value::Timestamp(time) => Kind::Timestamp(time),
+            Value::Geo { latitude, longitude } => Kind::Geo(latitude, longitude),
+            Value::Bytes(bytes) => {
+                self.blob.extend_from_slice(bytes);
+                Kind::Bytes(Span::new(self.blob.len() - bytes.len(), self.blob.len()))
+            }
+            Value::Map(fields) => return self.push_all(key, Kind::OPEN_MAP, fields),
+            Value::Array(items) => return self.push_all(key, Kind::OPEN_ARRAY, items),
+        };
+        self.push_node(key, kind);
+    }
+
+    fn push_all(&mut self, key: Span, kind: Kind, fields: Fields<'_>) {
+        match self.begin(key, kind) {
+            Ok(()) => {
+                fields.for_each(|field| self.push(field.key(), field.value()));
+                self.end();
+            }
+            Err(too_deep) => self.spoil(|_| too_deep),
+        }
+    }
+
+    #[inline]
+    fn text_of(&self, span: Span) -> &str {
+        self.text.get(span.range()).unwrap_or_default()
+    }
+
+    #[inline]
+    fn bytes_of(&self, span: Span) -> &[u8] {
+        self.text.as_bytes().get(span.range()).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Why a record cannot be written: the field, if one is to blame, and the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(Box<str>);
+
+impl Invalid {
+    #[cold]
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(message.into().into())
+    }
+}
+
+/// Users' text in a message: quoted, escaped, and cut short if long.
+pub(crate) struct Quoted<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = &self.0[..self.0.floor_char_boundary(120)];
+        write!(f, "{shown:?}")?;
+        if shown.len() < self.0.len() { f.write_char('…') } else { Ok(()) }
+    }
+}

@@ -1,0 +1,99 @@
+//! What the failure of a whole call says about its request.
+
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use googleapis_tonic_google_rpc::google::rpc;
+use http::HeaderMap;
+use prost::Message;
+use tonic::Code;
+
+use super::auth::Grant;
+use super::codec::Outgoing;
+use super::now;
+use crate::Status;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    /// The service never saw it, or turned it away at the door. It can be sent again.
+    NeverLeft,
+    /// The service is overloaded and did nothing.
+    Refused,
+    /// No answer came, so it may have been carried out.
+    Lost,
+    TimedOut,
+    /// The service stumbled, perhaps part of the way through.
+    Errored,
+    /// Something in it is not acceptable.
+    Invalid,
+    /// No other request would fare better.
+    Fatal,
+}
+
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub(crate) fate: Fate,
+    pub(crate) status: Status,
+    pub(crate) from_server: bool,
+    pub(crate) retry_after: Option<Duration>,
+    pub(crate) sent: Option<Instant>,
+    pub(crate) trailers: Box<HeaderMap>,
+}
+
+impl Fault {
+    pub(crate) fn local(fate: Fate, status: Status) -> Self {
+        Self { fate, status, from_server: false, retry_after: None, sent: None, trailers: Box::default() }
+    }
+
+    pub(super) fn of_call(error: tonic::Status, body: &Outgoing, deadline: Instant, grant: &Grant) -> Self {
+        let sent = body.recall();
+        // tonic guesses a code for a broken connection, but only the service's own code says what was done.
+        if let Some(cause) = error.source() {
+            let (fate, code, message) = match (sent, now() >= deadline) {
+                (None, true) => (Fate::NeverLeft, Code::Unavailable, "no connection in time".into()),
+                (None, false) => (Fate::NeverLeft, Code::Unavailable, causes(cause)),
+                (Some(_), true) => (Fate::TimedOut, Code::DeadlineExceeded, "no answer in time".into()),
+                (Some(_), false) => (Fate::Lost, Code::Unavailable, causes(cause)),
+            };
+            return Self { sent, ..Self::local(fate, Status::new(code, message)) };
+        }
+        let details = rpc::Status::decode(error.details()).unwrap_or_default();
+        let retry_after = retry_delay(&details);
+        let mut status = Status::new(error.code(), grant.redact(error.message()));
+        let fate = match error.code() {
+            Code::ResourceExhausted => Fate::Refused,
+            Code::DeadlineExceeded => Fate::TimedOut,
+            Code::Unavailable | Code::Cancelled => Fate::Lost,
+            Code::Internal if status.message().to_lowercase().replace('_', " ").contains("rst stream") => Fate::Lost,
+            // The service asks for another try, whatever the code.
+            _ if retry_after.is_some() => Fate::Errored,
+            Code::InvalidArgument | Code::OutOfRange => Fate::Invalid,
+            Code::Unauthenticated if grant.rejected() => Fate::NeverLeft,
+            Code::Unauthenticated => {
+                status = status.advise(super::auth::SIGN_IN);
+                Fate::Fatal
+            }
+            Code::PermissionDenied => {
+                status = status.advise("check the project's name, and that the account has a role that allows this");
+                Fate::Fatal
+            }
+            Code::NotFound | Code::FailedPrecondition | Code::Unimplemented | Code::AlreadyExists => Fate::Fatal,
+            Code::Ok | Code::Unknown | Code::Internal | Code::Aborted | Code::DataLoss => Fate::Errored,
+        };
+        let trailers = Box::new(error.metadata().clone().into_headers());
+        Self { fate, status, from_server: true, retry_after, sent, trailers }
+    }
+}
+
+/// The wait that a status asks for in its RetryInfo.
+pub(crate) fn retry_delay(status: &rpc::Status) -> Option<Duration> {
+    let info = status.details.iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;
+    rpc::RetryInfo::decode(&*info.value).ok()?.retry_delay?.try_into().ok()
+}
+
+/// The last two links of an error's chain, which are the ones that say something.
+pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
+    let mut chain: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+    chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
+    chain[chain.len().saturating_sub(2)..].join(": ")
+}

@@ -1,0 +1,126 @@
+//! Protobuf written and read in place, with no tree of messages in between.
+
+use prost::encoding::{WireType, decode_key, decode_varint, encode_varint, encoded_len_varint};
+
+/// Appends fields to a buffer. The bytes are those that prost would write.
+pub(crate) trait Put {
+    fn put_varint(&mut self, field: u32, value: u64);
+    fn put_double(&mut self, field: u32, value: f64);
+    fn put_bytes(&mut self, field: u32, bytes: &[u8]);
+    /// Starts a field whose content follows and is `len` bytes long.
+    fn put_header(&mut self, field: u32, len: usize);
+    /// Starts a field whose length is not known yet.
+    fn open(&mut self, field: u32) -> Open;
+    fn close(&mut self, open: Open);
+}
+
+/// Where an open field's content starts.
+#[must_use]
+pub(crate) struct Open(usize);
+
+#[inline(always)]
+fn put_key_and(out: &mut Vec<u8>, field: u32, wire_type: WireType, value: u64) {
+    let key = field << 3 | wire_type as u32;
+    if key < 0x80 && value < 0x80 {
+        out.extend_from_slice(&[key as u8, value as u8]);
+    } else if key < 0x4000 && value < 0x80 {
+        out.extend_from_slice(&[key as u8 | 0x80, (key >> 7) as u8, value as u8]);
+    } else {
+        encode_varint(key.into(), out);
+        encode_varint(value, out);
+    }
+}
+
+impl Put for Vec<u8> {
+    #[inline(always)]
+    fn put_varint(&mut self, field: u32, value: u64) {
+        put_key_and(self, field, WireType::Varint, value);
+    }
+
+    #[inline(always)]
+    fn put_double(&mut self, field: u32, value: f64) {
+        prost::encoding::double::encode(field, &value, self);
+    }
+
+    #[inline(always)]
+    fn put_bytes(&mut self, field: u32, bytes: &[u8]) {
+        self.put_header(field, bytes.len());
+        self.extend_from_slice(bytes);
+    }
+
+    #[inline(always)]
+    fn put_header(&mut self, field: u32, len: usize) {
+        put_key_and(self, field, WireType::LengthDelimited, len as u64);
+    }
+
+    #[inline(always)]
+    fn open(&mut self, field: u32) -> Open {
+        self.put_header(field, 0);
+        Open(self.len())
+    }
+
+    #[inline(always)]
+    fn close(&mut self, Open(start): Open) {
+        match self.len() - start {
+            len @ ..0x80 => self[start - 1] = len as u8,
+            len => widen_length(self, start, len),
+        }
+    }
+}
+
+fn widen_length(out: &mut Vec<u8>, start: usize, len: usize) {
+    let extra = encoded_len_varint(len as u64) - 1;
+    out.resize(start + len + extra, 0);
+    out.copy_within(start..start + len, start + extra);
+    encode_varint(len as u64, &mut &mut out[start - 1..]);
+}
+
+/// The size of a length-delimited field numbered below 16.
+#[inline]
+pub(crate) fn field_len(content: usize) -> usize {
+    1 + encoded_len_varint(content as u64) + content
+}
+
+/// The content of one field.
+#[derive(Clone, Copy)]
+pub(crate) enum Wire<'a> {
+    Varint(u64),
+    /// Length-delimited content, or the bytes of a fixed-width number.
+    Bytes(&'a [u8]),
+}
+
+/// The bytes are not a protobuf message.
+#[derive(Debug)]
+pub(crate) struct Malformed;
+
+/// Takes the next field off the front of `message`.
+#[inline]
+pub(crate) fn next_field<'a>(message: &mut &'a [u8]) -> Result<Option<(u32, Wire<'a>)>, Malformed> {
+    if message.is_empty() {
+        return Ok(None);
+    }
+    let (field, wire_type) = decode_key(message).map_err(|_| Malformed)?;
+    let len = match wire_type {
+        WireType::Varint => return Ok(Some((field, Wire::Varint(decode_varint(message).map_err(|_| Malformed)?)))),
+        WireType::LengthDelimited => decode_varint(message).map_err(|_| Malformed)? as usize,
+        WireType::SixtyFourBit => 8,
+        WireType::ThirtyTwoBit => 4,
+        WireType::StartGroup | WireType::EndGroup => return Err(Malformed),
+    };
+    Ok(Some((field, Wire::Bytes(message.split_off(..len).ok_or(Malformed)?))))
+}
+
+/// The length-delimited fields of a message that this crate encoded.
+pub(crate) fn own_fields(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    std::iter::from_fn(move || next_field(&mut message).expect("our own encoding is whole")).filter_map(
+        |(field, content)| match content {
+            Wire::Bytes(bytes) => Some((field, bytes)),
+            Wire::Varint(_) => None,
+        },
+    )
+}
+
+/// The first field with this number in a message that this crate encoded; empty if there is none.
+pub(crate) fn own_field(message: &[u8], number: u32) -> &[u8] {
+    own_fields(message).find(|&(field, _)| field == number).map_or(&[], |(_, bytes)| bytes)
+}

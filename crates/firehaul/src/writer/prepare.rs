@@ -1,0 +1,205 @@
+//! From what callers give a writer to encoded writes. None of this takes the writer's lock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use prost::Message;
+
+use super::rules::{Head, Rules, Stamp};
+use super::write::{Draft, Write, hash_key};
+use crate::bigtable::InTable;
+use crate::bigtable::proto::mutate_rows_request::Entry;
+use crate::format::Unparsed;
+use crate::record::{Invalid, Record};
+use crate::{Address, Database, address, bigtable, firestore};
+
+/// A write that is encoded and checked, from [`Writer::prepare`](super::Writer::prepare). One that breaks a
+/// limit is still written, so that it is counted and fails in its turn.
+#[derive(Clone)]
+pub struct Prepared {
+    pub(super) content: Result<Write, Box<Refusal>>,
+    pub(crate) origin: Origin,
+}
+
+/// Which of a job's inputs a record came from, and on which line. Lines count from 1, so 0 is no place.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    pub(crate) input: usize,
+    pub(crate) line: u64,
+}
+
+/// Something that is not sent at all.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    pub(super) cause: Invalid,
+    pub(super) subject: Subject,
+}
+
+#[derive(Clone)]
+pub(super) enum Subject {
+    Write(Write),
+    Json(Vec<u8>),
+    Text(Vec<u8>),
+}
+
+impl Subject {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Write(write) => write.encoded().len(),
+            Self::Json(bytes) | Self::Text(bytes) => bytes.len(),
+        }
+    }
+}
+
+impl Prepared {
+    #[inline]
+    fn new(write: Write) -> Self {
+        Self { content: Ok(write), origin: Origin::default() }
+    }
+
+    #[cold]
+    fn refused(cause: Invalid, subject: Subject) -> Self {
+        Self { content: Err(Box::new(Refusal { cause, subject })), origin: Origin::default() }
+    }
+}
+
+impl From<Unparsed> for Prepared {
+    fn from(unparsed: Unparsed) -> Self {
+        Self::refused(unparsed.cause, Subject::Text(unparsed.text))
+    }
+}
+
+/// Turns records into writes for one target.
+pub struct Encoder {
+    pub(super) database: Database,
+    pub(super) rules: Rules,
+    keeps_records: bool,
+    id_seed: [u8; 16],
+    next_serial: AtomicU64,
+    latest_micros: AtomicI64,
+}
+
+impl Encoder {
+    pub(super) fn new(database: Database, rules: Rules, keeps_records: bool) -> Self {
+        let mut id_seed = [0; 16];
+        getrandom::fill(&mut id_seed).expect("the system has a source of randomness");
+        Self { database, rules, keeps_records, id_seed, next_serial: 0.into(), latest_micros: 0.into() }
+    }
+
+    pub(super) fn key_field(&self) -> &'static str {
+        match self.database {
+            Database::Firestore(_) => "__name__",
+            Database::Bigtable(_) => "__key__",
+        }
+    }
+
+    /// The present, in the whole milliseconds that Bigtable keeps. If it went backwards, old cells would hide new.
+    pub(crate) fn stamp(&self) -> Stamp {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64 * 1000);
+        let micros = self.latest_micros.fetch_max(now, Relaxed).max(now);
+        Stamp { micros, id_seed: self.id_seed, serial: self.next_serial.fetch_add(1, Relaxed) }
+    }
+
+    #[inline]
+    pub(crate) fn record(&self, record: &Record, stamp: &Stamp) -> Prepared {
+        let encoded = Head::read(record, self.key_field(), &self.rules, stamp).and_then(|head| {
+            let mut write = self.database.store().encode(record, &head)?.finish(self.keeps_records.then_some(record));
+            write.has_generated_id = head.has_generated_id;
+            Ok(write)
+        });
+        encoded.map_or_else(|cause| refuse_record(cause, record), Prepared::new)
+    }
+}
+
+#[cold]
+fn refuse_record(cause: Invalid, record: &Record) -> Prepared {
+    let mut json = Vec::new();
+    record.keep_json(&mut json);
+    Prepared::refused(cause, Subject::Json(json))
+}
+
+/// Part of a record is kept as text, so that it cannot be imported in the belief that it is whole.
+pub(super) fn refuse_partial(cause: Invalid, record: &Record) -> Prepared {
+    Prepared::refused(cause, Subject::Text(record.to_string().into()))
+}
+
+fn raw(checked: Result<Draft, Invalid>, message: &impl Message, mutations: Option<usize>) -> Prepared {
+    match checked {
+        Ok(draft) => Prepared::new(draft.finish(None)),
+        Err(cause) => {
+            let draft = Draft { bytes: message.encode_to_vec(), key: 0, mutations, safety: firehaul_qos::Safety::Unsafe };
+            Prepared::refused(cause, Subject::Write(draft.finish(None)))
+        }
+    }
+}
+
+/// What a [`Writer`](super::Writer) takes: a [`Record`], a Firestore [`Write`](firestore::proto::Write), a
+/// Bigtable [`Entry`], any of them [in another table](InTable), or one already [`Prepared`].
+pub trait Writable {
+    #[doc(hidden)]
+    fn prepare(self, encoder: &Encoder) -> Prepared;
+}
+
+impl Writable for Prepared {
+    fn prepare(self, _: &Encoder) -> Prepared {
+        self
+    }
+}
+
+impl Writable for &Record {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        encoder.record(self, &encoder.stamp())
+    }
+}
+
+impl Writable for Record {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        (&self).prepare(encoder)
+    }
+}
+
+impl Writable for firestore::proto::Write {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        let checked = match &encoder.database {
+            Database::Firestore(store) => store.encode_proto(&self),
+            Database::Bigtable(_) => Err(Invalid::new("a Firestore write cannot go to Bigtable")),
+        };
+        raw(checked, &self, None)
+    }
+}
+
+impl Writable for Entry {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        let checked = match &encoder.database {
+            Database::Bigtable(_) => bigtable::encode::encode_proto(&self),
+            Database::Firestore(_) => Err(Invalid::new("a Bigtable entry cannot go to Firestore")),
+        };
+        raw(checked, &self, Some(self.mutations.len()))
+    }
+}
+
+impl<T: Writable> Writable for InTable<T> {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        let Self(table, item) = self;
+        let prepared = item.prepare(encoder);
+        let Ok(mut write) = prepared.content else { return prepared };
+        let other = match encoder.database.address() {
+            Address::Bigtable { table: own, .. } => address::check_id("table", &table).map(|()| **own != *table),
+            Address::Firestore { .. } => Err("Firestore has no tables".into()),
+        };
+        match other {
+            Ok(other) => {
+                write.table = other.then_some(table);
+                write.key = hash_key(write.row_key()) ^ lane(&write.table);
+                Prepared::new(write)
+            }
+            Err(cause) => Prepared::refused(Invalid::new(cause), Subject::Write(write)),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn lane(table: &Option<Arc<str>>) -> u64 {
+    table.as_ref().map_or(0, |table| hash_key(table.as_bytes()).rotate_left(1))
+}

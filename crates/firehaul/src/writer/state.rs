@@ -1,0 +1,170 @@
+//! What a writer's handles and its driver share.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use firehaul_qos::{Engine, Qos, Safety};
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Summary;
+use super::pending::Numbers;
+use super::prepare::{Encoder, Origin, Prepared, Refusal, lane};
+use super::write::Write;
+use crate::transport::now;
+use crate::{Error, Status};
+
+pub(super) struct Shared {
+    pub(super) encoder: Encoder,
+    pub(super) state: Mutex<State>,
+    /// Tells the driver that the state has changed.
+    pub(super) changed: Notify,
+}
+
+/// A write in the engine's care.
+pub(super) struct Queued {
+    pub(super) write: Write,
+    pub(super) index: u64,
+    pub(super) origin: Origin,
+    pub(super) cookies: RefCell<Option<Arc<HeaderMap>>>,
+}
+
+impl firehaul_qos::Write for Queued {
+    fn key(&self) -> u64 {
+        self.write.key
+    }
+
+    fn lane(&self) -> u64 {
+        lane(&self.write.table)
+    }
+
+    fn bytes(&self) -> usize {
+        crate::wire::field_len(self.write.encoded().len())
+    }
+
+    fn operations(&self) -> usize {
+        self.write.operations as usize
+    }
+
+    fn safety(&self) -> Safety {
+        self.write.safety
+    }
+
+    /// Mutations with fixed timestamps give the same row together as one by one. Others could not be retried.
+    fn merges_with(&self, next: &Self) -> bool {
+        let (first, second) = (&self.write, &next.write);
+        let merges = |write: &Write| write.is_row && write.safety == Safety::Safe;
+        merges(first) && merges(second) && first.table == second.table && first.row_key() == second.row_key()
+    }
+}
+
+pub(super) struct State {
+    pub(super) engine: Engine<Queued, Status>,
+    /// What was refused before sending, until the driver reports it.
+    pub(super) refused: Vec<(u64, Origin, Box<Refusal>)>,
+    /// The writes that have been taken and are neither written nor handed to a handler.
+    pub(super) pending: Numbers,
+    pub(super) unsent: Vec<Prepared>,
+    pub(super) summary: Summary,
+    /// Memory that the engine does not see: refusals, and records kept for failures.
+    pub(super) extra_bytes: usize,
+    max_extra_bytes: usize,
+    stops_at_failure: bool,
+    /// No more writes are taken. The driver ends once all have their outcome.
+    pub(super) closing: bool,
+    pub(super) error: Option<Error>,
+    pub(super) started: Instant,
+    pub(super) ended: Option<Instant>,
+    waiters: Vec<Waker>,
+}
+
+/// What a refusal costs besides its text, so that a flood of tiny ones is bounded too.
+pub(super) const REFUSAL_OVERHEAD: usize = 1024;
+
+impl State {
+    pub(super) fn new(qos: Qos, stops_at_failure: bool) -> Self {
+        Self {
+            max_extra_bytes: qos.buffer_max_bytes().div_ceil(2),
+            engine: Engine::new(qos, fastrand::u64(..), now()),
+            refused: Vec::new(),
+            pending: Numbers::default(),
+            unsent: Vec::new(),
+            summary: Summary::default(),
+            extra_bytes: 0,
+            stops_at_failure,
+            closing: false,
+            error: None,
+            started: now(),
+            ended: None,
+            waiters: Vec::new(),
+        }
+    }
+
+    /// Ready when a write can be taken, or with the writer's error once it has stopped.
+    #[inline]
+    pub(super) fn poll_room(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
+        if !self.closing && self.engine.has_room() && self.extra_bytes < self.max_extra_bytes {
+            return Poll::Ready(Ok(()));
+        }
+        self.poll_end(cx).map(|result| result.and(Err(Error::Closed)))
+    }
+
+    /// Ready when the writes before number `end` have their outcomes.
+    pub(super) fn poll_flushed(&mut self, cx: &Context<'_>, end: u64) -> Poll<Result<(), Error>> {
+        match self.pending.first() {
+            Some(first) if first < end => self.poll_end(cx),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// Ready when the driver has ended, so that the counts are final and the error is whole.
+    pub(super) fn poll_end(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
+        if self.ended.is_some() {
+            return Poll::Ready(self.error.clone().map_or(Ok(()), Err));
+        }
+        if !self.waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
+            self.waiters.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    pub(super) fn wake_waiters(&mut self) {
+        self.waiters.drain(..).for_each(Waker::wake);
+    }
+
+    #[inline]
+    pub(super) fn admit(&mut self, now: Instant, Prepared { content, origin }: Prepared) {
+        let index = self.summary.read;
+        self.summary.read += 1;
+        self.pending.insert(index);
+        match content {
+            Ok(write) => {
+                self.extra_bytes += write.json().len();
+                self.engine.submit(now, Queued { write, index, origin, cookies: RefCell::default() });
+            }
+            Err(refusal) => {
+                self.extra_bytes += refusal.subject.len() + REFUSAL_OVERHEAD;
+                self.refused.push((index, origin, refusal));
+                // What came before it still goes, so that the stop falls at a place the user can name.
+                self.closing |= self.stops_at_failure;
+            }
+        }
+    }
+
+    /// Sends nothing more. The first reason stands.
+    pub(super) fn stop(&mut self, error: Error) {
+        if self.ended.is_none() {
+            self.error.get_or_insert(error);
+            self.closing = true;
+            self.engine.stop();
+        }
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        let now = self.ended.unwrap_or_else(now);
+        Summary { retries: self.engine.status(now).retries, seconds: (now - self.started).as_secs_f64(), ..self.summary }
+    }
+}
