@@ -59,15 +59,27 @@ impl Address {
                 if !path.is_empty() {
                     name::measure(path, 0)?;
                 }
-                Ok(Self::Firestore { project: project_id(project)?, database: database.into(), path: path.into() })
+                Ok(Self::Firestore {
+                    project: project_id(project)?,
+                    database: database.into(),
+                    path: path.into(),
+                })
             }
             "bigtable" => {
-                let (instance, table) = path.split_once('/').ok_or("expected bigtable://PROJECT/INSTANCE/TABLE")?;
+                let (instance, table) =
+                    path.split_once('/').ok_or("expected bigtable://PROJECT/INSTANCE/TABLE")?;
                 check_id("instance", instance)?;
                 check_id("table", table)?;
-                Ok(Self::Bigtable { project: project_id(host)?, instance: instance.into(), table: table.into() })
+                Ok(Self::Bigtable {
+                    project: project_id(host)?,
+                    instance: instance.into(),
+                    table: table.into(),
+                })
             }
-            _ => Err("expected firestore://PROJECT/COLLECTION or bigtable://PROJECT/INSTANCE/TABLE".into()),
+            _ => {
+                Err("expected firestore://PROJECT/COLLECTION or bigtable://PROJECT/INSTANCE/TABLE"
+                    .into())
+            }
         }
     }
 }
@@ -80,8 +92,13 @@ fn project_id(id: &str) -> Result<String, String> {
 
 /// Looser than the services, as their emulators are, but what passes is safe in a resource name and a header.
 pub(crate) fn check_id(what: &str, id: &str) -> Result<(), String> {
-    if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
-        return Err(format!("the {what} {} must be made of letters, digits, `-`, `_` and `.`", Quoted(id)));
+    if id.is_empty()
+        || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    {
+        return Err(format!(
+            "the {what} {} must be made of letters, digits, `-`, `_` and `.`",
+            Quoted(id)
+        ));
     }
     Ok(())
 }
@@ -90,7 +107,8 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Self::parse(text).map_err(|cause| Error::Usage(format!("{} is not an address: {cause}", Quoted(text))))
+        Self::parse(text)
+            .map_err(|cause| Error::Usage(format!("{} is not an address: {cause}", Quoted(text))))
     }
 }
 
@@ -104,7 +122,9 @@ impl fmt::Display for Address {
                 }
                 if path.is_empty() { Ok(()) } else { write!(f, "/{path}") }
             }
-            Self::Bigtable { project, instance, table } => write!(f, "bigtable://{project}/{instance}/{table}"),
+            Self::Bigtable { project, instance, table } => {
+                write!(f, "bigtable://{project}/{instance}/{table}")
+            }
         }
     }
 }

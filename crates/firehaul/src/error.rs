@@ -19,7 +19,9 @@ pub enum Error {
     #[error("{0}")]
     Service(Status),
     /// Nothing got through for as long as `give_up_after` allows. Holds the last cause.
-    #[error("gave up waiting for the service, whose last answer was {0}; --give-up-after sets how long to wait")]
+    #[error(
+        "gave up waiting for the service, whose last answer was {0}; --give-up-after sets how long to wait"
+    )]
     GaveUp(Status),
     /// These writes failed or are in doubt, and nothing was set to take dead letters.
     #[error("{}{}", cause.as_ref().map_or(String::new(), |cause| format!("{cause}\n")), FirstOf(failures))]
@@ -54,7 +56,10 @@ impl Error {
     }
 
     pub(crate) fn file(path: impl AsRef<std::path::Path>) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| Self::File { path: path.as_ref().display().to_string(), cause: Arc::new(cause) }
+        move |cause| Self::File {
+            path: path.as_ref().display().to_string(),
+            cause: Arc::new(cause),
+        }
     }
 }
 
@@ -74,7 +79,11 @@ impl fmt::Display for FirstOf<'_> {
         }
         write!(f, "{} writes failed:", self.0.len())?;
         self.0.iter().take(SHOWN).try_for_each(|failure| write!(f, "\n  {failure}"))?;
-        if self.0.len() > SHOWN { write!(f, "\n  and {} more", self.0.len() - SHOWN) } else { Ok(()) }
+        if self.0.len() > SHOWN {
+            write!(f, "\n  and {} more", self.0.len() - SHOWN)
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -33,7 +33,11 @@ pub use self::address::Address;
 pub use self::bigtable::Bigtable;
 pub use self::error::{Error, Status};
 pub use self::firestore::Firestore;
-pub use self::record::{Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector};
+pub use self::record::{
+    Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector,
+};
 pub use self::store::{Database, Settings};
 pub use self::transport::Route;
-pub use self::writer::{Failure, Op, Prepared, Rules, Success, Summary, Writable, Writer, WriterBuilder};
+pub use self::writer::{
+    Failure, Op, Prepared, Rules, Success, Summary, Writable, Writer, WriterBuilder,
+};

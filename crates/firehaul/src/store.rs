@@ -73,7 +73,9 @@ impl Database {
     /// Opens an address.
     pub fn open_with(address: Address, settings: &Settings) -> Result<Self, Error> {
         match address {
-            Address::Firestore { .. } => Firestore::open_with(address, settings).map(Self::Firestore),
+            Address::Firestore { .. } => {
+                Firestore::open_with(address, settings).map(Self::Firestore)
+            }
             Address::Bigtable { .. } => Bigtable::open_with(address, settings).map(Self::Bigtable),
         }
     }
@@ -129,7 +131,9 @@ impl fmt::Debug for Database {
 pub(crate) fn resolve(mut address: Address, route: &Route) -> Result<Address, Error> {
     if address.project_mut().is_empty() {
         *address.project_mut() = transport::default_project(route).ok_or_else(|| {
-            Error::Usage(format!("{address} names no project; put one after `://`, or set GOOGLE_CLOUD_PROJECT"))
+            Error::Usage(format!(
+                "{address} names no project; put one after `://`, or set GOOGLE_CLOUD_PROJECT"
+            ))
         })?;
     }
     address.to_string().parse()

@@ -1,6 +1,8 @@
 //! Protobuf written and read in place, with no tree of messages in between.
 
-use prost::encoding::{WireType, decode_key, decode_varint, encode_varint, encoded_len_varint};
+use prost::encoding::{
+    WireType, decode_key, decode_varint, encode_varint, encoded_len_varint, skip_field,
+};
 
 /// Appends fields to a buffer. The bytes are those that prost would write.
 pub(crate) trait Put {
@@ -81,43 +83,18 @@ pub(crate) fn field_len(content: usize) -> usize {
     1 + encoded_len_varint(content as u64) + content
 }
 
-/// The content of one field.
-#[derive(Clone, Copy)]
-pub(crate) enum Wire<'a> {
-    Varint(u64),
-    /// Length-delimited content, or the bytes of a fixed-width number.
-    Bytes(&'a [u8]),
-}
-
-/// The bytes are not a protobuf message.
-#[derive(Debug)]
-pub(crate) struct Malformed;
-
-/// Takes the next field off the front of `message`.
-#[inline]
-pub(crate) fn next_field<'a>(message: &mut &'a [u8]) -> Result<Option<(u32, Wire<'a>)>, Malformed> {
-    if message.is_empty() {
-        return Ok(None);
-    }
-    let (field, wire_type) = decode_key(message).map_err(|_| Malformed)?;
-    let len = match wire_type {
-        WireType::Varint => return Ok(Some((field, Wire::Varint(decode_varint(message).map_err(|_| Malformed)?)))),
-        WireType::LengthDelimited => decode_varint(message).map_err(|_| Malformed)? as usize,
-        WireType::SixtyFourBit => 8,
-        WireType::ThirtyTwoBit => 4,
-        WireType::StartGroup | WireType::EndGroup => return Err(Malformed),
-    };
-    Ok(Some((field, Wire::Bytes(message.split_off(..len).ok_or(Malformed)?))))
-}
-
 /// The length-delimited fields of a message that this crate encoded.
 pub(crate) fn own_fields(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
-    std::iter::from_fn(move || next_field(&mut message).expect("our own encoding is whole")).filter_map(
-        |(field, content)| match content {
-            Wire::Bytes(bytes) => Some((field, bytes)),
-            Wire::Varint(_) => None,
-        },
-    )
+    std::iter::from_fn(move || {
+        loop {
+            let (field, wire_type) = decode_key(&mut message).ok()?;
+            if wire_type == WireType::LengthDelimited {
+                let len = decode_varint(&mut message).ok()? as usize;
+                return Some((field, message.split_off(..len)?));
+            }
+            skip_field(wire_type, field, &mut message, Default::default()).ok()?;
+        }
+    })
 }
 
 /// The first field with this number in a message that this crate encoded; empty if there is none.

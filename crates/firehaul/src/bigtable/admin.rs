@@ -41,19 +41,31 @@ impl Admin {
     pub(super) async fn prepare(&self, table: &str, request: &Request) -> Result<(), Fault> {
         let needed = families(&request.body);
         let mut known = self.known.lock().await;
-        if known.get(table).is_some_and(|families| needed.keys().all(|&family| families.contains(family))) {
+        if known
+            .get(table)
+            .is_some_and(|families| needed.keys().all(|&family| families.contains(family)))
+        {
             return Ok(());
         }
         match self.create_missing(table, &needed).await {
             Ok(()) => {
-                known.entry(table.into()).or_default().extend(needed.keys().map(|&family| family.into()));
+                known
+                    .entry(table.into())
+                    .or_default()
+                    .extend(needed.keys().map(|&family| family.into()));
                 Ok(())
             }
             // Whatever became of this call, no write has left. Another worker may have just made the same change.
-            Err(fault) if fault.status.code() == Code::AlreadyExists => Err(Fault::local(Fate::Refused, fault.status)),
-            Err(Fault { fate: Fate::Fatal | Fate::Invalid, status, .. }) => {
-                Err(Fault::local(Fate::Fatal, crate::Status::new(status.code(), format!("creating {table}: {}", status.message()))))
+            Err(fault) if fault.status.code() == Code::AlreadyExists => {
+                Err(Fault::local(Fate::Refused, fault.status))
             }
+            Err(Fault { fate: Fate::Fatal | Fate::Invalid, status, .. }) => Err(Fault::local(
+                Fate::Fatal,
+                crate::Status::new(
+                    status.code(),
+                    format!("creating {table}: {}", status.message()),
+                ),
+            )),
             Err(fault) => Err(Fault::local(Fate::NeverLeft, fault.status)),
         }
     }
@@ -61,14 +73,22 @@ impl Admin {
     async fn create_missing(&self, name: &str, needed: &BTreeMap<&str, bool>) -> Result<(), Fault> {
         let (instance, table_id) = name.rsplit_once("/tables/").expect("a table's full name");
         let call = async |method, routed_by, body: Vec<u8>| {
-            let call = Call { method, headers: routing_headers(instance, &[routed_by]), body: body.into(), timeout: TIMEOUT };
+            let call = Call {
+                method,
+                headers: routing_headers(instance, &[routed_by]),
+                body: body.into(),
+                timeout: TIMEOUT,
+            };
             self.connection.unary::<proto::Table>(call).await
         };
         let missing_from = |table: &proto::Table| -> Vec<_> {
             let missing = needed.iter().filter(|&(&id, _)| !table.column_families.contains_key(id));
             missing.map(|(&id, &sums)| (id.to_owned(), family(sums))).collect()
         };
-        let get = proto::GetTableRequest { name: name.into(), view: proto::table::View::SchemaView.into() };
+        let get = proto::GetTableRequest {
+            name: name.into(),
+            view: proto::table::View::SchemaView.into(),
+        };
         let missing = match call(GET_TABLE, ("name", name), get.encode_to_vec()).await {
             Ok(table) => missing_from(&table),
             Err(fault) if fault.status.code() == Code::NotFound => {
@@ -79,14 +99,24 @@ impl Admin {
                     table: Some(proto::Table { column_families, ..Default::default() }),
                     ..Default::default()
                 };
-                return call(CREATE_TABLE, ("parent", instance), create.encode_to_vec()).await.map(drop);
+                return call(CREATE_TABLE, ("parent", instance), create.encode_to_vec())
+                    .await
+                    .map(drop);
             }
             Err(fault) => return Err(fault),
         };
         if !missing.is_empty() {
-            let add = |(id, family)| Modification { id, r#mod: Some(Mod::Create(family)), ..Default::default() };
+            let add = |(id, family)| Modification {
+                id,
+                r#mod: Some(Mod::Create(family)),
+                ..Default::default()
+            };
             let modifications = missing.into_iter().map(add).collect();
-            let modify = proto::ModifyColumnFamiliesRequest { name: name.into(), modifications, ..Default::default() };
+            let modify = proto::ModifyColumnFamiliesRequest {
+                name: name.into(),
+                modifications,
+                ..Default::default()
+            };
             call(MODIFY_FAMILIES, ("name", name), modify.encode_to_vec()).await?;
         }
         Ok(())
@@ -97,12 +127,14 @@ impl Admin {
 fn families(body: &[u8]) -> BTreeMap<&str, bool> {
     let only = |number| move |(field, content)| (field == number).then_some(content);
     let entries = own_fields(body).filter_map(only(request::ENTRY));
-    let mutations = entries.flat_map(own_fields).filter_map(only(entry::MUTATION)).flat_map(own_fields);
+    let mutations =
+        entries.flat_map(own_fields).filter_map(only(entry::MUTATION)).flat_map(own_fields);
     let mut families = BTreeMap::new();
     for (kind, content) in mutations.filter(|&(kind, _)| kind != mutation::DELETE_FROM_ROW) {
         let name = own_field(content, mutation::FAMILY);
         if let (true, Ok(name)) = (is_family_name(name), str::from_utf8(name)) {
-            *families.entry(name).or_default() |= matches!(kind, mutation::ADD_TO_CELL | mutation::MERGE_TO_CELL);
+            *families.entry(name).or_default() |=
+                matches!(kind, mutation::ADD_TO_CELL | mutation::MERGE_TO_CELL);
         }
     }
     families
@@ -112,11 +144,16 @@ fn families(body: &[u8]) -> BTreeMap<&str, bool> {
 fn family(sums: bool) -> proto::ColumnFamily {
     let of_kind = |kind| proto::Type { kind: Some(kind) };
     let big_endian = int64::encoding::Encoding::BigEndianBytes(Default::default());
-    let int64 = Kind::Int64Type(r#type::Int64 { encoding: Some(int64::Encoding { encoding: Some(big_endian) }) });
+    let int64 = Kind::Int64Type(r#type::Int64 {
+        encoding: Some(int64::Encoding { encoding: Some(big_endian) }),
+    });
     let sum = r#type::Aggregate {
         input_type: Some(Box::new(of_kind(int64))),
         state_type: None,
         aggregator: Some(aggregate::Aggregator::Sum(aggregate::Sum {})),
     };
-    proto::ColumnFamily { gc_rule: None, value_type: sums.then(|| of_kind(Kind::AggregateType(Box::new(sum)))) }
+    proto::ColumnFamily {
+        gc_rule: None,
+        value_type: sums.then(|| of_kind(Kind::AggregateType(Box::new(sum)))),
+    }
 }

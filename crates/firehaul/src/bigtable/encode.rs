@@ -9,7 +9,9 @@ use prost::Message;
 use prost::encoding::{encoded_len_varint, message};
 
 use super::field::{entry, mutation, set_cell};
-use super::proto::mutation::{AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, Mutation};
+use super::proto::mutation::{
+    AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, Mutation,
+};
 use super::proto::value::Kind;
 use super::proto::{self, mutate_rows_request::Entry};
 use crate::record::{Field, Fields, Invalid, Record, Value};
@@ -35,12 +37,18 @@ pub(super) fn encode_record(record: &Record, head: &Head<'_>) -> Result<Draft, I
     let mut row = Row { out, mutations: 0, adds: false, timestamp: head.timestamp };
     row.out.put_bytes(entry::ROW_KEY, key);
     if let Some(condition) = head.condition {
-        return Err(condition.invalid("is for Firestore; Bigtable's bulk writes have no preconditions"));
+        return Err(
+            condition.invalid("is for Firestore; Bigtable's bulk writes have no preconditions")
+        );
     }
     match head.op {
-        Op::Set | Op::Merge => head.content(record).try_for_each(|field| row.top_level(field, head))?,
+        Op::Set | Op::Merge => {
+            head.content(record).try_for_each(|field| row.top_level(field, head))?
+        }
         Op::Delete => row.put(Mutation::DeleteFromRow(DeleteFromRow {})),
-        op => return Err(Invalid::new(format!("Bigtable has no operation {op}; use set or delete"))),
+        op => {
+            return Err(Invalid::new(format!("Bigtable has no operation {op}; use set or delete")));
+        }
     }
     finish(row.out, key, row.mutations, if row.adds { Safety::Unsafe } else { Safety::Safe })
 }
@@ -54,16 +62,27 @@ pub(crate) fn encode_proto(raw: &Entry) -> Result<Draft, Invalid> {
     };
     // An idempotency token is good for 15 minutes, which retries can outlast, and an entry has only one.
     let is_unsafe = raw.mutations.iter().any(repeats_badly) || raw.idempotency.is_some();
-    finish(raw.encode_to_vec(), &raw.row_key, raw.mutations.len(), if is_unsafe { Safety::Unsafe } else { Safety::Safe })
+    finish(
+        raw.encode_to_vec(),
+        &raw.row_key,
+        raw.mutations.len(),
+        if is_unsafe { Safety::Unsafe } else { Safety::Safe },
+    )
 }
 
 fn finish(bytes: Vec<u8>, key: &[u8], mutations: usize, safety: Safety) -> Result<Draft, Invalid> {
     Err(Invalid::new(match () {
         () if key.is_empty() => "the row key is empty, which Bigtable forbids",
         () if key.len() > MAX_KEY_BYTES => "the row key is over Bigtable's limit of 4 KiB",
-        () if mutations == 0 => "the record has no cell to write, and Bigtable cannot hold an empty row",
-        () if mutations > MAX_MUTATIONS => "the record is over Bigtable's 100,000 cells for one write; split it",
-        () if bytes.len() > MAX_ENTRY_BYTES => "the record is over Bigtable's 200 MiB for one write; split it",
+        () if mutations == 0 => {
+            "the record has no cell to write, and Bigtable cannot hold an empty row"
+        }
+        () if mutations > MAX_MUTATIONS => {
+            "the record is over Bigtable's 100,000 cells for one write; split it"
+        }
+        () if bytes.len() > MAX_ENTRY_BYTES => {
+            "the record is over Bigtable's 200 MiB for one write; split it"
+        }
         () => return Ok(Draft { bytes, key: hash_key(key), mutations: Some(mutations), safety }),
     }))
 }
@@ -88,7 +107,9 @@ impl Row {
             _ => None,
         };
         match (head.rules.family.as_deref(), field.key().split_once(':'), columns) {
-            (Some(family), ..) => self.column(&family_name(family, field)?, field.key_bytes(), field),
+            (Some(family), ..) => {
+                self.column(&family_name(family, field)?, field.key_bytes(), field)
+            }
             (None, Some((family, qualifier)), _) => {
                 self.column(&family_name(family, field)?, qualifier.as_bytes(), field)
             }
@@ -96,9 +117,9 @@ impl Row {
             // The row key holds it.
             (None, None, None) if head.rules.id.as_deref() == Some(field.key()) => Ok(()),
             (None, None, None) if matches!(field.value(), Value::Null) => Ok(()),
-            (None, None, None) => {
-                Err(field.invalid(r#"is in no column family; write {"FAMILY":{"COLUMN":…}}, or give --family"#))
-            }
+            (None, None, None) => Err(field.invalid(
+                r#"is in no column family; write {"FAMILY":{"COLUMN":…}}, or give --family"#,
+            )),
         }
     }
 
@@ -122,24 +143,38 @@ impl Row {
         let column = Column { family, qualifier: &qualifier };
         match field.value() {
             Value::Str(text) => self.set(column, field, text.as_bytes(), self.timestamp),
-            Value::Array(mut versions) => versions.try_for_each(|version| self.version(column, version)),
+            Value::Array(mut versions) => {
+                versions.try_for_each(|version| self.version(column, version))
+            }
             _ => self.cell(column, field, None),
         }
     }
 
     fn version(&mut self, column: Column<'_>, version: Field<'_>) -> Result<(), Invalid> {
         let parts = match version.value() {
-            Value::Map(parts) if parts.clone().all(|part| matches!(part.key(), "value" | "timestamp")) => Some(parts),
+            Value::Map(parts)
+                if parts.clone().all(|part| matches!(part.key(), "value" | "timestamp")) =>
+            {
+                Some(parts)
+            }
             _ => None,
         };
-        let Some((value, timestamp)) = parts.and_then(|parts| Some((parts.named("value")?, parts.named("timestamp"))))
+        let Some((value, timestamp)) =
+            parts.and_then(|parts| Some((parts.named("value")?, parts.named("timestamp"))))
         else {
-            return Err(version.invalid(r#"must be {"value":…,"timestamp":…}; to store a list in a cell, make it text"#));
+            return Err(version.invalid(
+                r#"must be {"value":…,"timestamp":…}; to store a list in a cell, make it text"#,
+            ));
         };
         self.cell(column, value, timestamp.map(micros).transpose()?)
     }
 
-    fn cell(&mut self, column: Column<'_>, field: Field<'_>, timestamp: Option<i64>) -> Result<(), Invalid> {
+    fn cell(
+        &mut self,
+        column: Column<'_>,
+        field: Field<'_>,
+        timestamp: Option<i64>,
+    ) -> Result<(), Invalid> {
         let at = timestamp.unwrap_or(self.timestamp);
         let mut set = |value: &[u8]| self.set(column, field, value, at);
         let tag = match field.value() {
@@ -149,7 +184,10 @@ impl Row {
             Value::Bool(flag) => return set(if flag { b"true" } else { b"false" }),
             Value::Int(number) => return set(itoa::Buffer::new().format(number).as_bytes()),
             Value::Double(number) => {
-                return set(field.digits().map_or_else(|| format!("{number:?}").into(), Cow::from).as_bytes());
+                return set(field
+                    .digits()
+                    .map_or_else(|| format!("{number:?}").into(), Cow::from)
+                    .as_bytes());
             }
             Value::Timestamp(time) => return set(time.to_string().as_bytes()),
             Value::Map(fields) => fields.only().map(|tag| (tag.key(), tag.value())),
@@ -168,17 +206,25 @@ impl Row {
                     input: value(Kind::IntValue(amount)),
                 })
             }
-            Some(("__delete__", Value::Bool(true))) => Mutation::DeleteFromColumn(DeleteFromColumn {
-                family_name: family_name.into(),
-                column_qualifier: qualifier.into(),
-                time_range: timestamp.map(|start| proto::TimestampRange {
-                    start_timestamp_micros: start,
-                    // Zero means no end.
-                    end_timestamp_micros: start.checked_add(1000).unwrap_or(0),
-                }),
-            }),
-            Some(("__int64__" | "__increment__", _)) => return Err(field.invalid("must hold an integer")),
-            _ => return Err(field.invalid("is a structure, and a cell holds only bytes; make it text")),
+            Some(("__delete__", Value::Bool(true))) => {
+                Mutation::DeleteFromColumn(DeleteFromColumn {
+                    family_name: family_name.into(),
+                    column_qualifier: qualifier.into(),
+                    time_range: timestamp.map(|start| proto::TimestampRange {
+                        start_timestamp_micros: start,
+                        // Zero means no end.
+                        end_timestamp_micros: start.checked_add(1000).unwrap_or(0),
+                    }),
+                })
+            }
+            Some(("__int64__" | "__increment__", _)) => {
+                return Err(field.invalid("must hold an integer"));
+            }
+            _ => {
+                return Err(
+                    field.invalid("is a structure, and a cell holds only bytes; make it text")
+                );
+            }
         };
         self.put(mutation);
         Ok(())
@@ -186,7 +232,13 @@ impl Row {
 
     /// The hot path, so its lengths are worked out first and nothing has to move.
     #[inline]
-    fn set(&mut self, column: Column<'_>, field: Field<'_>, value: &[u8], timestamp: i64) -> Result<(), Invalid> {
+    fn set(
+        &mut self,
+        column: Column<'_>,
+        field: Field<'_>,
+        value: &[u8],
+        timestamp: i64,
+    ) -> Result<(), Invalid> {
         if value.len() > MAX_VALUE_BYTES {
             return Err(field.invalid("is over Bigtable's limit of 100 MiB for a cell; split it"));
         }
@@ -205,7 +257,11 @@ impl Row {
     }
 
     fn put(&mut self, mutation: Mutation) {
-        message::encode(entry::MUTATION, &proto::Mutation { mutation: Some(mutation) }, &mut self.out);
+        message::encode(
+            entry::MUTATION,
+            &proto::Mutation { mutation: Some(mutation) },
+            &mut self.out,
+        );
         self.mutations += 1;
     }
 }
@@ -220,7 +276,10 @@ fn micros(field: Field<'_>) -> Result<i64, Invalid> {
 }
 
 pub(crate) fn to_micros(time: prost_types::Timestamp) -> Option<i64> {
-    time.seconds.checked_mul(1_000_000)?.checked_add((time.nanos / 1000).into()).filter(|_| time.nanos % 1000 == 0)
+    time.seconds
+        .checked_mul(1_000_000)?
+        .checked_add((time.nanos / 1000).into())
+        .filter(|_| time.nanos % 1000 == 0)
 }
 
 pub(crate) const CELL_TIME_RULE: &str =
@@ -233,19 +292,29 @@ pub(crate) fn is_cell_time(micros: i64) -> bool {
 #[inline]
 fn unescape<'a>(name: &'a [u8], field: Field<'_>) -> Result<Cow<'a, [u8]>, Invalid> {
     let Some(encoded) = name.strip_prefix(BASE64_NAME.as_bytes()) else { return Ok(name.into()) };
-    STANDARD.decode(encoded).map(Cow::from).map_err(|_| field.invalid(format!("must be base64 after {BASE64_NAME}")))
+    STANDARD
+        .decode(encoded)
+        .map(Cow::from)
+        .map_err(|_| field.invalid(format!("must be base64 after {BASE64_NAME}")))
 }
 
 fn family_name<'a>(name: &'a str, field: Field<'_>) -> Result<Cow<'a, [u8]>, Invalid> {
     if crate::firestore::name::is_reserved(name.as_bytes()) && !name.starts_with(BASE64_NAME) {
-        return Err(field.invalid("has a name of the form `__x__` that is no tag for Bigtable; a row's key is `__key__`"));
+        return Err(field.invalid(
+            "has a name of the form `__x__` that is no tag for Bigtable; a row's key is `__key__`",
+        ));
     }
     let name = unescape(name.as_bytes(), field)?;
-    if is_family_name(&name) { Ok(name) } else { Err(field.invalid(format!("needs a family whose name {FAMILY_RULE}"))) }
+    if is_family_name(&name) {
+        Ok(name)
+    } else {
+        Err(field.invalid(format!("needs a family whose name {FAMILY_RULE}")))
+    }
 }
 
 pub(crate) const FAMILY_RULE: &str = "has 1 to 64 letters, digits, `-`, `_` and `.`";
 
 pub(crate) fn is_family_name(name: &[u8]) -> bool {
-    (1..=64).contains(&name.len()) && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
+    (1..=64).contains(&name.len())
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
 }

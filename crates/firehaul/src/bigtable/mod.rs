@@ -69,7 +69,10 @@ impl Bigtable {
             instance: format!("projects/{project}/instances/{instance}"),
             table: table.clone(),
             app_profile: settings.app_profile.clone().unwrap_or_default(),
-            features: URL_SAFE.encode(features.encode_to_vec()).try_into().expect("base64 is plain text"),
+            features: URL_SAFE
+                .encode(features.encode_to_vec())
+                .try_into()
+                .expect("base64 is plain text"),
             admin: settings.create_table.then(|| Admin::new(settings)).transpose()?,
             address,
         })))
@@ -91,14 +94,22 @@ impl Bigtable {
         headers
     }
 
-    fn call(&self, method: &'static str, table_name: &str, body: impl Into<Bytes>, timeout: Duration) -> Call {
+    fn call(
+        &self,
+        method: &'static str,
+        table_name: &str,
+        body: impl Into<Bytes>,
+        timeout: Duration,
+    ) -> Call {
         Call { method, headers: self.headers(table_name), body: body.into(), timeout }
     }
 }
 
 /// Adds the routing cookies among `headers` to `cookies`, in place of older ones of the same name.
 fn keep_cookies(cookies: &mut HeaderMap, headers: &HeaderMap) {
-    for (name, value) in headers.iter().filter(|(name, _)| name.as_str().starts_with("x-goog-cbt-cookie")) {
+    for (name, value) in
+        headers.iter().filter(|(name, _)| name.as_str().starts_with("x-goog-cbt-cookie"))
+    {
         cookies.insert(name, value.clone());
     }
 }

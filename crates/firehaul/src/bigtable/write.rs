@@ -29,7 +29,8 @@ impl Bigtable {
         }
         let mut call = self.call(MUTATE_ROWS, &table_name, request.body, request.timeout);
         call.headers.extend(request.cookies.clone());
-        let mut tally = Tally { verdicts: vec![None; request.entries], retry_after: None, rate_hint: None };
+        let mut tally =
+            Tally { verdicts: vec![None; request.entries], retry_after: None, rate_hint: None };
         let (mut cookies, mut sent, mut began) = (request.cookies, None, false);
         let ended: Result<(), Fault> = async {
             let mut replies = self.0.connection.call(call).await?;
@@ -55,10 +56,16 @@ impl Bigtable {
             |()| no_status(),
         );
         let verdicts = match began {
-            true => Verdicts::Each(tally.verdicts.into_iter().map(|one| one.unwrap_or_else(|| rest.clone())).collect()),
+            true => Verdicts::Each(
+                tally.verdicts.into_iter().map(|one| one.unwrap_or_else(|| rest.clone())).collect(),
+            ),
             false => Verdicts::All(rest),
         };
-        Answer { reply: Reply { verdicts, retry_after: tally.retry_after, rate_hint: tally.rate_hint }, sent, cookies }
+        Answer {
+            reply: Reply { verdicts, retry_after: tally.retry_after, rate_hint: tally.rate_hint },
+            sent,
+            cookies,
+        }
     }
 }
 
@@ -73,15 +80,20 @@ impl Tally {
     /// Says whether the reply spoke of any entry.
     fn add(&mut self, reply: proto::MutateRowsResponse) -> bool {
         for entry in &reply.entries {
-            let slot = usize::try_from(entry.index).ok().and_then(|index| self.verdicts.get_mut(index));
+            let slot =
+                usize::try_from(entry.index).ok().and_then(|index| self.verdicts.get_mut(index));
             // The service leaves out a status that is all defaults, which is OK.
             let status = entry.status.as_ref();
             if let Some(slot) = slot {
-                *slot = Some(status.map_or(Verdict::Applied, |one| interpret(verdict_of_entry(one.code, &one.message))));
+                *slot = Some(status.map_or(Verdict::Applied, |one| {
+                    interpret(verdict_of_entry(one.code, &one.message))
+                }));
                 self.retry_after = self.retry_after.max(status.and_then(retry_delay));
             }
         }
-        let hint = |info: proto::RateLimitInfo| Some(RateHint { period: info.period?.try_into().ok()?, factor: info.factor });
+        let hint = |info: proto::RateLimitInfo| {
+            Some(RateHint { period: info.period?.try_into().ok()?, factor: info.factor })
+        };
         self.rate_hint = reply.rate_limit_info.and_then(hint).or(self.rate_hint.take());
         !reply.entries.is_empty()
     }
@@ -98,7 +110,9 @@ fn interpret(verdict: Verdict<Status>) -> Verdict<Status> {
             && ["column family", "unknown family"].iter().any(|words| message.contains(words))
     };
     match verdict {
-        Verdict::Errored(status) if names_family(&status) => Verdict::Rejected(status.advise(CREATE_FAMILY)),
+        Verdict::Errored(status) if names_family(&status) => {
+            Verdict::Rejected(status.advise(CREATE_FAMILY))
+        }
         Verdict::Conflict(status) | Verdict::Stopped(status) if names_family(&status) => {
             Verdict::Suspect(status.advise(CREATE_FAMILY))
         }
@@ -160,7 +174,10 @@ impl Store for Bigtable {
         // Each write starts with the same row key, and the mutations follow it.
         let key_len = if rest.is_empty() { 0 } else { wire::field_len(first.row_key().len()) };
         let mutations = || rest.iter().map(|write| &write.encoded()[key_len..]);
-        body.put_header(request::ENTRY, first.encoded().len() + mutations().map(<[u8]>::len).sum::<usize>());
+        body.put_header(
+            request::ENTRY,
+            first.encoded().len() + mutations().map(<[u8]>::len).sum::<usize>(),
+        );
         body.extend_from_slice(first.encoded());
         mutations().for_each(|more| body.extend_from_slice(more));
     }

@@ -9,7 +9,7 @@ use super::name::{self, MAX_ID_BYTES};
 use super::proto::document_transform::field_transform::{ServerValue, TransformType};
 use super::proto::precondition::ConditionType;
 use super::proto::write::Operation;
-use super::values::{TRANSFORM_KEYS, Values, is_typed_map};
+use super::values::{Depth, TRANSFORM_KEYS, Values, is_typed_map};
 use super::{Firestore, proto};
 use crate::record::{Field, Fields, Invalid, Quoted, Record, Value};
 use crate::wire::{Put, own_field, own_fields};
@@ -26,18 +26,25 @@ impl Firestore {
         let path = match &head.key {
             Key::Path(path) => path,
             Key::Id(id) if id.contains('/') => {
-                return Err(Invalid::new(format!("the id {} holds `/`, which Firestore forbids", Quoted(id))));
+                return Err(Invalid::new(format!(
+                    "the id {} holds `/`, which Firestore forbids",
+                    Quoted(id)
+                )));
             }
             Key::Id(_) if self.0.extent.ids.is_multiple_of(2) => {
-                return Err(Invalid::new("an id needs a collection to go in; end the address with one"));
+                return Err(Invalid::new(
+                    "an id needs a collection to go in; end the address with one",
+                ));
             }
             Key::Id(id) => &**id,
             Key::Bytes(_) => return Err(Invalid::new("a document's id must be text")),
         };
         let name_size = name::document_size(self.0.extent, path).map_err(Invalid::new)?;
-        let prefix = if path.is_empty() { self.0.prefix.trim_end_matches('/') } else { &self.0.prefix };
+        let prefix =
+            if path.is_empty() { self.0.prefix.trim_end_matches('/') } else { &self.0.prefix };
         let out = Vec::with_capacity(prefix.len() + path.len() + record.size_hint());
-        let mut builder = Builder::new(Values { root: &self.0.root, out, size: name_size + 32 }, record, head.op);
+        let mut builder =
+            Builder::new(Values { root: &self.0.root, out, size: name_size + 32 }, record, head.op);
         let put_name = |out: &mut Vec<u8>, number| {
             out.put_header(number, prefix.len() + path.len());
             out.extend_from_slice(prefix.as_bytes());
@@ -49,7 +56,8 @@ impl Firestore {
         } else {
             let open = builder.values.out.open(write::UPDATE);
             let key = put_name(&mut builder.values.out, document::NAME);
-            head.content(record).try_for_each(|field| builder.field(document::FIELD, field, 0))?;
+            head.content(record)
+                .try_for_each(|field| builder.field(document::FIELD, field, Depth::default()))?;
             builder.values.out.close(open);
             key
         };
@@ -63,15 +71,23 @@ impl Firestore {
         let (name, transforms) = match &raw.operation {
             Some(Operation::Update(document)) => (&document.name, &raw.update_transforms),
             Some(Operation::Delete(name)) => (name, &raw.update_transforms),
-            Some(Operation::Transform(transform)) => (&transform.document, &transform.field_transforms),
+            Some(Operation::Transform(transform)) => {
+                (&transform.document, &transform.field_transforms)
+            }
             None => return Err(Invalid::new("the write has no operation")),
         };
-        let outside = || Invalid::new(format!("the name {} does not start with {}", Quoted(name), self.0.root));
+        let outside = || {
+            Invalid::new(format!("the name {} does not start with {}", Quoted(name), self.0.root))
+        };
         let path = name.strip_prefix(&self.0.root).ok_or_else(outside)?;
         name::document_size(name::Extent::default(), path).map_err(Invalid::new)?;
-        let increments = transforms.iter().any(|one| matches!(one.transform_type, Some(TransformType::Increment(_))));
-        let condition = raw.current_document.as_ref().and_then(|current| current.condition_type.as_ref());
-        let safety = safety(matches!(raw.operation, Some(Operation::Delete(_))), increments, condition);
+        let increments = transforms
+            .iter()
+            .any(|one| matches!(one.transform_type, Some(TransformType::Increment(_))));
+        let condition =
+            raw.current_document.as_ref().and_then(|current| current.condition_type.as_ref());
+        let safety =
+            safety(matches!(raw.operation, Some(Operation::Delete(_))), increments, condition);
         let bytes = raw.encode_to_vec();
         check_length(bytes.len())?;
         Ok(Draft { bytes, key: hash_key(name.as_bytes()), mutations: None, safety })
@@ -112,7 +128,11 @@ fn condition(head: &Head<'_>) -> Result<Option<ConditionType>, Invalid> {
     let (condition, exists) = match inner {
         Some(("exists", Value::Bool(exists))) => (ConditionType::Exists(exists), exists),
         Some(("update_time", Value::Timestamp(time))) => (ConditionType::UpdateTime(time), true),
-        _ => return Err(field.invalid(r#"must be {"exists":true or false} or {"update_time":{"__timestamp__":…}}"#)),
+        _ => {
+            return Err(field.invalid(
+                r#"must be {"exists":true or false} or {"update_time":{"__timestamp__":…}}"#,
+            ));
+        }
     };
     if implied == Some(!exists) {
         return Err(field.invalid(format!("contradicts the operation {}", head.op)));
@@ -121,7 +141,11 @@ fn condition(head: &Head<'_>) -> Result<Option<ConditionType>, Invalid> {
 }
 
 fn check_length(bytes: usize) -> Result<(), Invalid> {
-    if bytes <= MAX_WRITE_BYTES { Ok(()) } else { Err(Invalid::new("the write is over Firestore's 10 MiB for a request")) }
+    if bytes <= MAX_WRITE_BYTES {
+        Ok(())
+    } else {
+        Err(Invalid::new("the write is over Firestore's 10 MiB for a request"))
+    }
 }
 
 /// Walks the maps that lie outside any array, where a field has a path and may be a transform.
@@ -141,14 +165,23 @@ impl<'a> Builder<'a> {
     fn new(values: Values<'a>, record: &Record, op: Op) -> Self {
         let merges = matches!(op, Op::Merge | Op::Update);
         let needs_paths = merges || record.has_tags();
-        Self { values, merges, needs_paths, path: vec![], mask: vec![], transforms: vec![], transform_count: 0, increments: false }
+        Self {
+            values,
+            merges,
+            needs_paths,
+            path: vec![],
+            mask: vec![],
+            transforms: vec![],
+            transform_count: 0,
+            increments: false,
+        }
     }
 
     #[inline]
-    fn field(&mut self, number: u32, field: Field<'_>, depth: usize) -> Result<(), Invalid> {
+    fn field(&mut self, number: u32, field: Field<'_>, depth: Depth) -> Result<(), Invalid> {
         match field.value() {
             Value::Map(fields) if self.needs_paths && is_branch(&fields) => {
-                self.at(field, |builder| builder.branch(number, field, fields, depth))
+                self.at(field, |builder| builder.branch(number, field, fields, depth.named(field)?))
             }
             _ if self.merges => self.at(field, |builder| {
                 builder.values.entry(number, field, depth)?;
@@ -158,8 +191,11 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn at(&mut self, field: Field<'_>, work: impl FnOnce(&mut Self) -> Result<(), Invalid>) -> Result<(), Invalid> {
-        Values::check_name(field)?;
+    fn at(
+        &mut self,
+        field: Field<'_>,
+        work: impl FnOnce(&mut Self) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
         let parent = self.path.len();
         name::push_field(&mut self.path, field.key_bytes());
         work(self)?;
@@ -167,16 +203,22 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn branch(&mut self, number: u32, field: Field<'_>, mut fields: Fields<'_>, depth: usize) -> Result<(), Invalid> {
+    fn branch(
+        &mut self,
+        number: u32,
+        field: Field<'_>,
+        mut fields: Fields<'_>,
+        depth: Depth,
+    ) -> Result<(), Invalid> {
         if let Some(tag) = fields.only().filter(|tag| TRANSFORM_KEYS.contains(&tag.key())) {
             return self.transform(field, tag, depth);
         }
-        Values::check_depth(field, depth)?;
+        let depth = depth.inside(field)?;
         let out = &mut self.values.out;
         let (start, whole) = (out.len(), out.open(number));
         out.put_bytes(entry::KEY, field.key_bytes());
         let (content, map, empty) = (out.open(entry::VALUE), out.open(value::MAP), out.len());
-        fields.try_for_each(|inner| self.field(value::MEMBER, inner, depth + 1))?;
+        fields.try_for_each(|inner| self.field(value::MEMBER, inner, depth))?;
         let out = &mut self.values.out;
         if out.len() == empty {
             // It held only transforms, which make the map themselves if they need it.
@@ -190,7 +232,9 @@ impl<'a> Builder<'a> {
 
     fn check_path(&self, field: Field<'_>) -> Result<(), Invalid> {
         if self.path.len() > MAX_ID_BYTES {
-            return Err(field.invalid("has a path of over 1,500 bytes, which a merge or a transform cannot name"));
+            return Err(field.invalid(
+                "has a path of over 1,500 bytes, which a merge or a transform cannot name",
+            ));
         }
         check_length(self.mask.len() + self.transforms.len())
     }
@@ -200,10 +244,12 @@ impl<'a> Builder<'a> {
         self.check_path(field)
     }
 
-    fn transform(&mut self, field: Field<'_>, tag: Field<'_>, depth: usize) -> Result<(), Invalid> {
+    fn transform(&mut self, field: Field<'_>, tag: Field<'_>, depth: Depth) -> Result<(), Invalid> {
         let number = match (tag.key(), tag.value()) {
             ("__delete__", Value::Bool(true)) if self.merges => return self.add_to_mask(field),
-            ("__delete__", Value::Bool(true)) => return Err(tag.invalid("needs the operation merge or update")),
+            ("__delete__", Value::Bool(true)) => {
+                return Err(tag.invalid("needs the operation merge or update"));
+            }
             ("__server_time__", Value::Bool(true)) => transform::SERVER_VALUE,
             ("__increment__", Value::Int(_) | Value::Double(_)) => transform::INCREMENT,
             ("__maximum__", Value::Int(_) | Value::Double(_)) => transform::MAXIMUM,
@@ -211,15 +257,20 @@ impl<'a> Builder<'a> {
             ("__array_union__", Value::Array(_)) => transform::ARRAY_UNION,
             ("__array_remove__", Value::Array(_)) => transform::ARRAY_REMOVE,
             ("__delete__" | "__server_time__", _) => return Err(tag.invalid("must be true")),
-            ("__array_union__" | "__array_remove__", _) => return Err(tag.invalid("must be an array")),
+            ("__array_union__" | "__array_remove__", _) => {
+                return Err(tag.invalid("must be an array"));
+            }
             _ => return Err(tag.invalid("must be a number")),
         };
         self.increments |= number == transform::INCREMENT;
         self.transform_count += 1;
         if self.transform_count > MAX_TRANSFORMS {
-            return Err(field.invalid("is past Firestore's limit of 500 transforms for a write; split the record"));
+            return Err(field.invalid(
+                "is past Firestore's limit of 500 transforms for a write; split the record",
+            ));
         }
-        let mut operand = Values { root: self.values.root, out: std::mem::take(&mut self.transforms), size: 0 };
+        let mut operand =
+            Values { root: self.values.root, out: std::mem::take(&mut self.transforms), size: 0 };
         operand.nested(write::TRANSFORM, |operand| {
             operand.out.put_bytes(write::PATH, &self.path);
             match tag.value() {
@@ -236,13 +287,19 @@ impl<'a> Builder<'a> {
     fn finish(self, condition: Option<ConditionType>) -> Result<Vec<u8>, Invalid> {
         let Values { mut out, size, .. } = self.values;
         if size > MAX_DOCUMENT_SIZE {
-            return Err(Invalid::new(format!("the document is {size} bytes, over Firestore's 1,048,576; split it")));
+            return Err(Invalid::new(format!(
+                "the document is {size} bytes, over Firestore's 1,048,576; split it"
+            )));
         }
         if self.merges {
             out.put_bytes(write::MASK, &self.mask);
         }
         if condition.is_some() {
-            message::encode(write::PRECONDITION, &proto::Precondition { condition_type: condition }, &mut out);
+            message::encode(
+                write::PRECONDITION,
+                &proto::Precondition { condition_type: condition },
+                &mut out,
+            );
         }
         out.extend_from_slice(&self.transforms);
         check_length(out.len())?;

@@ -23,9 +23,11 @@ pub(crate) fn measure(path: &str, before: usize) -> Result<Extent, String> {
         let fault = match id {
             b"" => "has an empty id",
             b"." | b".." => "has `.` or `..` as an id, which Firestore forbids",
-            _ if id.len() > MAX_ID_BYTES => "has an id of over 1,500 bytes, which Firestore forbids",
+            _ if id.len() > MAX_ID_BYTES => {
+                "has an id of over 1,500 bytes, which Firestore forbids"
+            }
             _ if !is_reserved(id) => continue,
-            _ if names_document && numeric_id(id).is_some() => {
+            _ if names_document && numeric_id(id).is_some_and(|number| number != 0) => {
                 extent.size = extent.size - (id.len() + 1) + 8;
                 continue;
             }

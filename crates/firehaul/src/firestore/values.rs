@@ -8,7 +8,7 @@ use crate::record::{Field, Fields, Invalid, Value};
 use crate::wire::Put;
 
 const MAX_VALUE_BYTES: usize = (1 << 20) - 89;
-const MAX_DEPTH: usize = 20;
+const MAX_DEPTH: u32 = 20;
 
 /// The years 1 to 9999.
 const TIME_RANGE: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
@@ -39,7 +39,48 @@ pub(super) const TRANSFORM_KEYS: [&str; 7] = [
 /// Whether a map stands for one value, such as a vector.
 #[inline]
 pub(super) fn is_typed_map(fields: &Fields<'_>) -> bool {
-    fields.clone().take(2).any(|field| name::is_reserved(field.key_bytes()) && TYPE_KEYS.contains(&field.key()))
+    fields
+        .clone()
+        .take(2)
+        .any(|field| name::is_reserved(field.key_bytes()) && TYPE_KEYS.contains(&field.key()))
+}
+
+#[inline]
+fn is_vector(fields: &Fields<'_>) -> bool {
+    is_typed_map(fields) && matches!(fields.get("__type__"), Some(Value::Str("__vector__")))
+}
+
+/// How far down a value lies.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Depth {
+    /// The maps and arrays around it.
+    levels: u32,
+    /// The length of the names that lead to it, with a dot after each.
+    path_len: u32,
+}
+
+impl Depth {
+    /// The depth of a field's value, if its name is allowed here.
+    #[inline]
+    pub(super) fn named(self, field: Field<'_>) -> Result<Self, Invalid> {
+        let key = field.key_bytes();
+        if key.is_empty()
+            || self.path_len as usize + key.len() > MAX_ID_BYTES
+            || name::is_reserved(key)
+        {
+            return Err(bad_name(field));
+        }
+        Ok(Self { path_len: self.path_len + key.len() as u32 + 1, ..self })
+    }
+
+    /// The depth of what a map or an array holds.
+    #[inline]
+    pub(super) fn inside(self, field: Field<'_>) -> Result<Self, Invalid> {
+        if self.levels == MAX_DEPTH {
+            return Err(field.invalid("is over Firestore's limit of 20 levels deep; flatten it"));
+        }
+        Ok(Self { levels: self.levels + 1, ..self })
+    }
 }
 
 /// Writes values, and adds up their size as the service counts it.
@@ -51,16 +92,15 @@ pub(super) struct Values<'a> {
 }
 
 impl Values<'_> {
+    /// Writes one entry of a document's or a map's fields.
     #[inline]
-    pub(super) fn check_name(field: Field<'_>) -> Result<(), Invalid> {
-        let key = field.key_bytes();
-        if (1..=MAX_ID_BYTES).contains(&key.len()) && !name::is_reserved(key) { Ok(()) } else { Err(bad_name(field)) }
-    }
-
-    /// Writes one entry of a document's or a map's fields, `depth` maps and arrays down.
-    #[inline]
-    pub(super) fn entry(&mut self, number: u32, field: Field<'_>, depth: usize) -> Result<(), Invalid> {
-        Self::check_name(field)?;
+    pub(super) fn entry(
+        &mut self,
+        number: u32,
+        field: Field<'_>,
+        depth: Depth,
+    ) -> Result<(), Invalid> {
+        let depth = depth.named(field)?;
         self.entry_with(number, field.key_bytes(), |values| values.value(field, depth))
     }
 
@@ -92,7 +132,7 @@ impl Values<'_> {
 
     /// Writes the content of a `Value`.
     #[inline(always)]
-    pub(super) fn value(&mut self, field: Field<'_>, depth: usize) -> Result<(), Invalid> {
+    pub(super) fn value(&mut self, field: Field<'_>, depth: Depth) -> Result<(), Invalid> {
         let out = &mut self.out;
         let ((), size) = match field.value() {
             Value::Null => (out.put_varint(value::NULL, 0), 1),
@@ -117,7 +157,8 @@ impl Values<'_> {
                 self.size += bytes.len();
             }
             Value::Timestamp(time) => {
-                if !TIME_RANGE.contains(&time.seconds) || !(0..1_000_000_000).contains(&time.nanos) {
+                if !TIME_RANGE.contains(&time.seconds) || !(0..1_000_000_000).contains(&time.nanos)
+                {
                     return Err(field.invalid("is a time outside the years 1 to 9999"));
                 }
                 message::encode(value::TIMESTAMP, &time, &mut self.out);
@@ -125,7 +166,9 @@ impl Values<'_> {
             }
             Value::Geo { latitude, longitude } => {
                 if !(latitude.abs() <= 90.0 && longitude.abs() <= 180.0) {
-                    return Err(field.invalid("is off the globe; give the latitude (±90), then the longitude (±180)"));
+                    return Err(field.invalid(
+                        "is off the globe; give the latitude (±90), then the longitude (±180)",
+                    ));
                 }
                 let open = self.out.open(value::GEO_POINT);
                 self.out.put_double(geo::LATITUDE, latitude);
@@ -136,35 +179,48 @@ impl Values<'_> {
             Value::Reference(path) => {
                 let (root, path) = name::split_full_name(path).unwrap_or((self.root, path));
                 let size = name::document_size(Extent::default(), path);
-                self.size += size.map_err(|cause| field.invalid(format!("is not a reference: {cause}")))?;
+                self.size +=
+                    size.map_err(|cause| field.invalid(format!("is not a reference: {cause}")))?;
                 self.out.put_header(value::REFERENCE, root.len() + path.len());
                 self.out.extend_from_slice(root.as_bytes());
                 self.out.extend_from_slice(path.as_bytes());
             }
-            _ => return Err(field.invalid("is over Firestore's limit of 1,048,487 bytes for a value; split it")),
+            _ => {
+                return Err(field.invalid(
+                    "is over Firestore's limit of 1,048,487 bytes for a value; split it",
+                ));
+            }
         }
         Ok(())
     }
 
-    pub(super) fn check_depth(field: Field<'_>, depth: usize) -> Result<(), Invalid> {
-        if depth < MAX_DEPTH { Ok(()) } else { Err(field.invalid("is over Firestore's 20 levels deep; flatten it")) }
-    }
-
-    fn map(&mut self, field: Field<'_>, mut fields: Fields<'_>, depth: usize) -> Result<(), Invalid> {
-        Self::check_depth(field, depth)?;
+    fn map(
+        &mut self,
+        field: Field<'_>,
+        mut fields: Fields<'_>,
+        depth: Depth,
+    ) -> Result<(), Invalid> {
         self.nested(value::MAP, |values| {
             if is_typed_map(&fields) {
                 return values.typed_map(field, fields, depth);
             }
-            fields.try_for_each(|field| values.entry(value::MEMBER, field, depth + 1))
+            let depth = depth.inside(field)?;
+            fields.try_for_each(|field| values.entry(value::MEMBER, field, depth))
         })
     }
 
     /// A typed map is one value to the service, which sizes it by rules of its own and checks what is in it.
-    fn typed_map(&mut self, field: Field<'_>, mut fields: Fields<'_>, depth: usize) -> Result<(), Invalid> {
+    fn typed_map(
+        &mut self,
+        field: Field<'_>,
+        mut fields: Fields<'_>,
+        depth: Depth,
+    ) -> Result<(), Invalid> {
         let size = self.size;
-        if !matches!(fields.get("__type__"), Some(Value::Str("__vector__"))) {
-            fields.try_for_each(|member| self.entry_with(value::MEMBER, member.key_bytes(), |v| v.value(member, depth)))?;
+        if !is_vector(&fields) {
+            fields.try_for_each(|member| {
+                self.entry_with(value::MEMBER, member.key_bytes(), |v| v.value(member, depth))
+            })?;
             self.size = size + 1;
             return Ok(());
         }
@@ -179,7 +235,10 @@ impl Values<'_> {
         self.entry_with(value::MEMBER, b"value", |values| {
             values.nested(value::ARRAY, |values| {
                 numbers.try_for_each(|item| {
-                    let number = item.value().as_f64().ok_or_else(|| item.invalid("must be a number, in a vector"))?;
+                    let number = item.value().as_f64().filter(|number| !number.is_nan());
+                    let number = number.ok_or_else(|| {
+                        item.invalid("must be a number, and not NaN, in a vector")
+                    })?;
                     dimensions += 1;
                     values.out.put_header(value::MEMBER, 9);
                     values.out.put_double(value::DOUBLE, number);
@@ -192,12 +251,21 @@ impl Values<'_> {
     }
 
     /// Writes an `ArrayValue`.
-    pub(super) fn array(&mut self, number: u32, field: Field<'_>, mut items: Fields<'_>, depth: usize) -> Result<(), Invalid> {
-        Self::check_depth(field, depth)?;
+    pub(super) fn array(
+        &mut self,
+        number: u32,
+        field: Field<'_>,
+        mut items: Fields<'_>,
+        depth: Depth,
+    ) -> Result<(), Invalid> {
+        let depth = depth.inside(field)?;
         self.nested(number, |values| {
             items.try_for_each(|item| match item.value() {
-                Value::Array(_) => Err(item.invalid("is an array in an array, which Firestore forbids; wrap it in a map")),
-                _ => values.nested(value::MEMBER, |values| values.value(item, depth + 1)),
+                Value::Array(_) => Err(item
+                    .invalid("is an array in an array, which Firestore forbids; wrap it in a map")),
+                Value::Map(fields) if is_vector(&fields) => Err(item
+                    .invalid("is a vector in an array, which Firestore forbids; wrap it in a map")),
+                _ => values.nested(value::MEMBER, |values| values.value(item, depth)),
             })
         })
     }
@@ -207,8 +275,8 @@ impl Values<'_> {
 fn bad_name(field: Field<'_>) -> Invalid {
     field.invalid(match field.key() {
         "" => "has an empty name, which Firestore forbids; rename it",
-        key if key.len() > MAX_ID_BYTES => "has a name of over 1,500 bytes, which Firestore forbids; rename it",
-        key if TRANSFORM_KEYS.contains(&key) => "is a transform, which must be alone in its map and outside any array",
-        _ => "has a name of the form `__x__`, which Firestore reserves and which is no tag here; rename it",
+        key if TRANSFORM_KEYS.contains(&key) => "is a transform, which must be a field's whole value and outside any array",
+        key if name::is_reserved(key.as_bytes()) => "has a name of the form `__x__`, which Firestore reserves and which is no tag here; rename it",
+        _ => "has a path of over 1,500 bytes, which Firestore forbids; shorten its name",
     })
 }

@@ -26,7 +26,8 @@ struct Statuses {
 
 impl Firestore {
     async fn batch_write(&self, request: Request) -> Result<Answer, Fault> {
-        let mut replies = self.0.connection.call(self.call(BATCH_WRITE, request.body, request.timeout)).await?;
+        let mut replies =
+            self.0.connection.call(self.call(BATCH_WRITE, request.body, request.timeout)).await?;
         let Statuses { mut status } = replies.next_message().await?.unwrap_or_default();
         // The statuses stand whatever follows them. Reading to the end spares the stream a reset.
         let _ = replies.next().await;
@@ -36,9 +37,15 @@ impl Firestore {
         }
         let verdicts = match status.is_empty() && request.entries > 0 {
             true => Verdicts::All(no_status()),
-            false => Verdicts::Each(status.iter().map(|one| verdict_of_entry(one.code, &one.message)).collect()),
+            false => Verdicts::Each(
+                status.iter().map(|one| verdict_of_entry(one.code, &one.message)).collect(),
+            ),
         };
-        let reply = Reply { verdicts, retry_after: status.iter().filter_map(retry_delay).max(), rate_hint: None };
+        let reply = Reply {
+            verdicts,
+            retry_after: status.iter().filter_map(retry_delay).max(),
+            rate_hint: None,
+        };
         Ok(Answer { reply, sent: replies.sent(), cookies: HeaderMap::new() })
     }
 }

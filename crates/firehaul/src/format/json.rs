@@ -5,7 +5,9 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonWriter, NumberAny, NumberInt, Peek};
+use jiter::{
+    Jiter, JiterError, JiterErrorType, JsonErrorType, JsonWriter, NumberAny, NumberInt, Peek,
+};
 
 use crate::record::{Field, Fields, Invalid, Kind, Record, Span, Value};
 
@@ -18,7 +20,8 @@ impl Record {
         self.clear();
         // With the whole text in the record, a string that has no escapes needs no copy of its own.
         self.intern(json);
-        let mut parser = Parser { jiter: Jiter::new(json.as_bytes()).with_allow_inf_nan(), json, record: self };
+        let mut parser =
+            Parser { jiter: Jiter::new(json.as_bytes()).with_allow_inf_nan(), json, record: self };
         parser.object().map_err(|stop| stop.explain(json))?;
         self.mark_source(json.len());
         Ok(())
@@ -89,7 +92,9 @@ impl Stop {
         };
         let column = json[..json.floor_char_boundary(error.index)].chars().count() + 1;
         let advice = match error.index >= json.trim_end().len() {
-            true => "the line is cut short, or the record goes on over several lines; give each record one whole line",
+            true => {
+                "the line is cut short, or the record goes on over several lines; give each record one whole line"
+            }
             false => "mend the line",
         };
         Invalid::new(format!("not valid JSON at column {column} ({}): {advice}", error.error_type))
@@ -99,7 +104,10 @@ impl Stop {
 impl Parser<'_> {
     fn object(&mut self) -> Result<(), Stop> {
         if self.jiter.peek()? != Peek::Object {
-            return Err(Invalid::new("not a JSON object: give each record one line, from `{` to `}`").into());
+            return Err(Invalid::new(
+                "not a JSON object: give each record one line, from `{` to `}`",
+            )
+            .into());
         }
         self.fields()?;
         Ok(self.jiter.finish()?)
@@ -120,7 +128,11 @@ impl Parser<'_> {
         }
         if may_repeat && self.record.open_fields().repeated().is_some() {
             self.record.spoil(|record| {
-                record.open_fields().repeated().expect("it was just found").invalid("is given twice; keep one")
+                record
+                    .open_fields()
+                    .repeated()
+                    .expect("it was just found")
+                    .invalid("is given twice; keep one")
             });
         }
         Ok(())
@@ -138,7 +150,9 @@ impl Parser<'_> {
     #[inline(always)]
     fn value(&mut self, key: Span, peek: Peek) -> Result<(), Stop> {
         if self.record.value_count() >= MAX_VALUES {
-            return Err(Invalid::new(format!("the record has over {MAX_VALUES} values; split it")).into());
+            return Err(
+                Invalid::new(format!("the record has over {MAX_VALUES} values; split it")).into()
+            );
         }
         let kind = match peek {
             Peek::String => Kind::Str(locate(self.json, self.jiter.known_str()?, self.record)),
@@ -160,12 +174,15 @@ impl Parser<'_> {
 
     #[inline]
     fn number(&mut self, key: Span, peek: Peek) -> Result<(), Stop> {
-        const OUT_OF_RANGE: JiterErrorType = JiterErrorType::JsonError(JsonErrorType::NumberOutOfRange);
+        const OUT_OF_RANGE: JiterErrorType =
+            JiterErrorType::JsonError(JsonErrorType::NumberOutOfRange);
         let start = self.jiter.current_index();
         let parsed = self.jiter.known_number(peek);
         let end = self.jiter.current_index();
         match parsed {
-            Ok(NumberAny::Int(NumberInt::Int(value))) => self.record.push_node(key, Kind::Int(value)),
+            Ok(NumberAny::Int(NumberInt::Int(value))) => {
+                self.record.push_node(key, Kind::Int(value))
+            }
             Ok(NumberAny::Float(value)) if value.is_finite() => {
                 self.record.push_node(key, Kind::Double(value, Span::new(start, end)));
             }
@@ -173,10 +190,18 @@ impl Parser<'_> {
             Ok(NumberAny::Float(value)) if self.json[..end].ends_with(char::is_alphabetic) => {
                 self.record.push_node(key, Kind::Double(value, Span::default()));
             }
-            Ok(_) => self.out_of_range(key, start, "is too large for a double; quote it to keep it as text"),
+            Ok(_) => self.out_of_range(
+                key,
+                start,
+                "is too large for a double; quote it to keep it as text",
+            ),
             Err(error) if error.error_type == OUT_OF_RANGE => {
                 self.jiter.known_number_bytes(peek)?;
-                self.out_of_range(key, start, "is outside int64; quote it, or add `.0` to store it as a double");
+                self.out_of_range(
+                    key,
+                    start,
+                    "is outside int64; quote it, or add `.0` to store it as a double",
+                );
             }
             Err(error) => return Err(error.into()),
         }
@@ -209,11 +234,11 @@ fn fingerprint(name: &[u8]) -> usize {
 /// Appends these fields to `out` as a JSON object.
 pub(crate) fn write_object<'a>(fields: impl Iterator<Item = Field<'a>>, out: &mut Vec<u8>) {
     let mut json = JsonWriter::new(out);
-    let Ok(()) = object(fields, &mut json);
+    object(fields, &mut json).expect("out of memory");
     json.finish();
 }
 
-type Written = Result<(), std::convert::Infallible>;
+type Written = Result<(), std::collections::TryReserveError>;
 
 fn object<'a>(fields: impl Iterator<Item = Field<'a>>, json: &mut JsonWriter<'_>) -> Written {
     json.start_object()?;
@@ -245,8 +270,12 @@ fn value(field: Field<'_>, json: &mut JsonWriter<'_>) -> Written {
         Value::Str(text) => json.write_str(text),
         Value::Map(fields) => object(fields, json),
         Value::Array(items) => array(items, json),
-        Value::Bytes(bytes) => tagged("__bytes__", json, |json| json.write_str(&STANDARD.encode(bytes))),
-        Value::Timestamp(time) => tagged("__timestamp__", json, |json| json.write_str(&time.to_string())),
+        Value::Bytes(bytes) => {
+            tagged("__bytes__", json, |json| json.write_str(&STANDARD.encode(bytes)))
+        }
+        Value::Timestamp(time) => {
+            tagged("__timestamp__", json, |json| json.write_str(&time.to_string()))
+        }
         Value::Reference(path) => tagged("__ref__", json, |json| json.write_str(path)),
         Value::Geo { latitude, longitude } => tagged("__geo__", json, |json| {
             json.start_array()?;
@@ -267,7 +296,11 @@ fn double(value: f64, json: &mut JsonWriter<'_>) -> Written {
     tagged("__double__", json, |json| json.write_str(name))
 }
 
-fn tagged(tag: &str, json: &mut JsonWriter<'_>, content: impl FnOnce(&mut JsonWriter<'_>) -> Written) -> Written {
+fn tagged(
+    tag: &str,
+    json: &mut JsonWriter<'_>,
+    content: impl FnOnce(&mut JsonWriter<'_>) -> Written,
+) -> Written {
     json.start_object()?;
     json.write_key(tag)?;
     content(json)?;

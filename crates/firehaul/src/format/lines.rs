@@ -25,7 +25,14 @@ pub(super) struct Splitter<R> {
 
 impl<R: Read> Splitter<R> {
     pub(super) fn new(input: R, max_line: usize) -> Self {
-        Self { input, max_line, buffer: vec![0; READ_SIZE].into(), unused: 0..0, next_line: 1, ended: false }
+        Self {
+            input,
+            max_line,
+            buffer: vec![0; READ_SIZE].into(),
+            unused: 0..0,
+            next_line: 1,
+            ended: false,
+        }
     }
 
     /// The unused bytes, of which there are none only at the end of the input.
@@ -74,7 +81,11 @@ impl<R: Read> Splitter<R> {
             self.unused.start += newline.map_or(len, |at| at + 1);
             if newline.is_some() || len == 0 {
                 self.next_line += 1;
-                return Ok(Box::new(LongLine { start, line: self.next_line - 1, limit: self.max_line }));
+                return Ok(Box::new(LongLine {
+                    start,
+                    line: self.next_line - 1,
+                    limit: self.max_line,
+                }));
             }
         }
     }
@@ -126,7 +137,10 @@ impl Block for Lines {
                     error.valid_up_to() + 1
                 ))),
             };
-            each(*number, parsed.map(|()| &record).map_err(|cause| Unparsed { text: line.to_vec(), cause }));
+            each(
+                *number,
+                parsed.map(|()| &record).map_err(|cause| Unparsed { text: line.to_vec(), cause }),
+            );
         }
     }
 }

@@ -26,6 +26,9 @@ pub(crate) type Blocks = Box<dyn Iterator<Item = io::Result<Box<dyn Block>>> + S
 
 /// Cuts `input` into blocks. A record of more than `max_record` bytes is refused without being held.
 pub(crate) fn blocks(input: Box<dyn Read + Send>, max_record: usize) -> Blocks {
-    let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let text = encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input);
     Box::new(lines::Splitter::new(text, max_record))
 }

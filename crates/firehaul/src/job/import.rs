@@ -19,9 +19,17 @@ const MAX_ENCODERS: usize = 4;
 /// Writes the records of `inputs`, in order, to `target`.
 ///
 /// After an error, `monitor` has the final counts.
-pub async fn import(inputs: Vec<Input>, target: Database, options: &Options, monitor: &Monitor) -> Result<Summary, Error> {
+pub async fn import(
+    inputs: Vec<Input>,
+    target: Database,
+    options: &Options,
+    monitor: &Monitor,
+) -> Result<Summary, Error> {
     let sizes = inputs.iter().map(Input::size).collect::<Result<Vec<_>, _>>()?;
-    monitor.meter.total_bytes.store(sizes.iter().copied().sum::<Option<u64>>().unwrap_or(0), Relaxed);
+    monitor
+        .meter
+        .total_bytes
+        .store(sizes.iter().copied().sum::<Option<u64>>().unwrap_or(0), Relaxed);
     let writer = options.writer(target.clone(), &inputs)?.start()?;
     let _ = monitor.writer.set(writer.clone());
     let reader = Reader {
@@ -68,7 +76,8 @@ struct Reader {
 
 impl Reader {
     fn start(self) -> mpsc::Receiver<Chunk> {
-        let encoders = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_ENCODERS);
+        let encoders =
+            std::thread::available_parallelism().map_or(1, usize::from).min(MAX_ENCODERS);
         let (sender, receiver) = mpsc::channel(encoders);
         // Not one of the runtime's threads, which it would wait for while standard input stays open.
         std::thread::spawn(move || {
@@ -91,7 +100,8 @@ impl Reader {
                 let (writer, first) = (self.writer.clone(), stamp);
                 stamp.serial += block.count();
                 self.meter.records_so_far(stamp.serial);
-                let chunk = self.runtime.spawn_blocking(move || encode(&writer, &*block, index, first));
+                let chunk =
+                    self.runtime.spawn_blocking(move || encode(&writer, &*block, index, first));
                 sender.blocking_send(Ok(chunk)).map_err(|_| Error::Closed)?;
             }
         }
@@ -102,7 +112,8 @@ impl Reader {
 fn encode(writer: &Writer, block: &dyn Block, input: usize, mut stamp: Stamp) -> Vec<Prepared> {
     let mut chunk = Vec::with_capacity(block.count() as usize);
     block.decode(&mut |line, record| {
-        let mut prepared = record.map_or_else(Prepared::from, |record| writer.encoder().record(record, &stamp));
+        let mut prepared =
+            record.map_or_else(Prepared::from, |record| writer.encoder().record(record, &stamp));
         prepared.origin = Origin { input, line };
         chunk.push(prepared);
         stamp.serial += 1;

@@ -20,6 +20,9 @@ use self::input::Meter;
 pub use self::rehearsal::{Forecast, Rehearsal};
 use crate::{Database, Error, Failure, Rules, Summary, Writer, WriterBuilder};
 
+/// Hears of a record that failed or is in doubt.
+pub type FailureListener = Arc<dyn Fn(&Failure) + Send + Sync>;
+
 /// What every job that writes can be told.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -31,7 +34,7 @@ pub struct Options {
     /// Where records that failed or are in doubt go. With neither this nor `on_failure`, the first stops the job.
     pub dead_letter: Option<PathBuf>,
     /// Hears of each record that failed or is in doubt.
-    pub on_failure: Option<Arc<dyn Fn(&Failure) + Send + Sync>>,
+    pub on_failure: Option<FailureListener>,
     /// Replaces a dead-letter file that holds something.
     pub overwrite: bool,
 }
@@ -41,7 +44,8 @@ impl Options {
         let mut builder = Writer::builder(target).qos(self.qos.clone()).rules(self.rules.clone());
         builder.check()?;
         let open = |path: &PathBuf| DeadLetters::create(path, self.overwrite, inputs);
-        let (mut file, listener) = (self.dead_letter.as_ref().map(open).transpose()?, self.on_failure.clone());
+        let (mut file, listener) =
+            (self.dead_letter.as_ref().map(open).transpose()?, self.on_failure.clone());
         builder.inputs = inputs.iter().map(|input| input.to_string().into()).collect();
         builder.keeps_records = file.is_some() || listener.is_some();
         if builder.keeps_records {
@@ -77,7 +81,8 @@ pub struct Progress {
 impl Monitor {
     /// The state of the job now.
     pub fn progress(&self) -> Progress {
-        let (summary, status) = self.writer.get().map(|writer| (writer.summary(), writer.status())).unwrap_or_default();
+        let (summary, status) =
+            self.writer.get().map(|writer| (writer.summary(), writer.status())).unwrap_or_default();
         Progress { summary, expected: self.meter.expected(), status }
     }
 

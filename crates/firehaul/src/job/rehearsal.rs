@@ -31,11 +31,16 @@ pub struct Forecast {
 
 impl Rehearsal {
     /// Starts a sandbox in place of `address`.
-    pub async fn start(mut address: Address, settings: &Settings, qos: &QosBuilder) -> Result<Self, Error> {
+    pub async fn start(
+        mut address: Address,
+        settings: &Settings,
+        qos: &QosBuilder,
+    ) -> Result<Self, Error> {
         let config = Config { discard: true, ..Config::default() };
         let sandbox = Sandbox::start(config).await.map_err(Error::file("the sandbox"))?;
         if address.project_mut().is_empty() {
-            *address.project_mut() = default_project(&Route::Emulator(String::new())).unwrap_or("unnamed".into());
+            *address.project_mut() =
+                default_project(&Route::Emulator(String::new())).unwrap_or("unnamed".into());
         }
         let ramp_up = match address {
             Address::Firestore { .. } => !crate::firestore::route(settings)?.is_emulator(),

@@ -138,7 +138,11 @@ impl Record {
             Kind::Array(end) => *end = len as u32,
             Kind::Map(end) => {
                 *end = len as u32;
-                if self.nodes.get(index + 1).is_some_and(|first| self.bytes_of(first.key).starts_with(b"__")) {
+                if self
+                    .nodes
+                    .get(index + 1)
+                    .is_some_and(|first| self.bytes_of(first.key).starts_with(b"__"))
+                {
                     self.resolve_tag(index);
                 }
             }
@@ -205,7 +209,8 @@ impl Record {
     pub(crate) fn begin(&mut self, key: Span, kind: Kind) -> Result<(), Invalid> {
         if self.open.len() == MAX_DEPTH {
             let outermost = Field::new(self, self.open[0]);
-            return Err(outermost.invalid(format!("is nested more than {MAX_DEPTH} levels deep; flatten it")));
+            return Err(outermost
+                .invalid(format!("is nested more than {MAX_DEPTH} levels deep; flatten it")));
         }
         self.open.push(self.nodes.len());
         self.push_node(key, kind);

@@ -47,7 +47,10 @@ impl<'r> Slot<'r> {
             return self.put(number);
         }
         self.record.push_node(self.key()?, Kind::Null);
-        Err(self.record.last().invalid(format!("holds {number}, which is outside int64; store it as a string")))
+        Err(self
+            .record
+            .last()
+            .invalid(format!("holds {number}, which is outside int64; store it as a string")))
     }
 
     fn open(self, kind: Kind) -> Result<Compound<'r>, Invalid> {
@@ -118,11 +121,20 @@ impl<'r> ser::Serializer for Slot<'r> {
         self.put(Value::Null)
     }
 
-    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Result<(), Invalid> {
+    fn serialize_unit_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+    ) -> Result<(), Invalid> {
         self.put(variant)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Result<(), Invalid> {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        value: &T,
+    ) -> Result<(), Invalid> {
         value.serialize(self)
     }
 
@@ -148,7 +160,13 @@ impl<'r> ser::Serializer for Slot<'r> {
         self.open(Kind::OPEN_ARRAY)
     }
 
-    fn serialize_tuple_variant(self, _: &str, _: u32, variant: &str, _: usize) -> Result<Compound<'r>, Invalid> {
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        _: usize,
+    ) -> Result<Compound<'r>, Invalid> {
         self.open_variant(variant, Kind::OPEN_ARRAY)
     }
 
@@ -160,7 +178,13 @@ impl<'r> ser::Serializer for Slot<'r> {
         self.open(Kind::OPEN_MAP)
     }
 
-    fn serialize_struct_variant(self, _: &str, _: u32, variant: &str, _: usize) -> Result<Compound<'r>, Invalid> {
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        _: usize,
+    ) -> Result<Compound<'r>, Invalid> {
         self.open_variant(variant, Kind::OPEN_MAP)
     }
 }

@@ -16,7 +16,10 @@ impl Record {
             _ => None,
         };
         let (kind, expected) = match tag.key() {
-            "__timestamp__" => (timestamp(tag.value()), r#"an RFC 3339 time with a zone, like "2024-01-31T12:00:00Z""#),
+            "__timestamp__" => (
+                timestamp(tag.value()),
+                r#"an RFC 3339 time with a zone, like "2024-01-31T12:00:00Z""#,
+            ),
             "__geo__" => (geo(tag.value()), "[latitude, longitude]"),
             "__double__" => (double(tag.value()), r#"a number, "NaN", "Infinity" or "-Infinity""#),
             "__ref__" => (text.map(Kind::Reference), r#"a document's path, like "users/ada""#),
@@ -31,7 +34,9 @@ impl Record {
                 self.nodes.truncate(index + 1);
                 self.nodes[index].kind = kind;
             }
-            None => self.spoil(|record| Field::new(record, index + 1).invalid(format!("must be {expected}"))),
+            None => self.spoil(|record| {
+                Field::new(record, index + 1).invalid(format!("must be {expected}"))
+            }),
         }
     }
 

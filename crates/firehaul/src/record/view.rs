@@ -100,7 +100,9 @@ impl<'a> Field<'a> {
     /// A double as its input spelled it.
     pub(crate) fn digits(self) -> Option<&'a str> {
         match self.record.nodes[self.index].kind {
-            Kind::Double(_, span) => Some(self.record.text_of(span)).filter(|digits| !digits.is_empty()),
+            Kind::Double(_, span) => {
+                Some(self.record.text_of(span)).filter(|digits| !digits.is_empty())
+            }
             _ => None,
         }
     }
@@ -110,7 +112,9 @@ impl<'a> Field<'a> {
     pub(crate) fn invalid(self, cause: impl fmt::Display) -> Invalid {
         let mut path = String::new();
         let (mut siblings, mut in_array) = (self.record.fields(), false);
-        while let Some((position, step)) = siblings.enumerate().find(|(_, field)| field.end() > self.index) {
+        while let Some((position, step)) =
+            siblings.enumerate().find(|(_, field)| field.end() > self.index)
+        {
             let _ = match (in_array, path.is_empty()) {
                 (true, _) => write!(path, "[{position}]"),
                 (false, true) => write!(path, "{}", step.key()),
@@ -187,7 +191,8 @@ impl<'a> Fields<'a> {
             let mut seen = HashSet::with_capacity(self.clone().count());
             return self.clone().find(|field| !seen.insert(field.key_bytes()));
         }
-        self.clone().find(|field| self.named(field.key()).is_some_and(|first| first.index != field.index))
+        self.clone()
+            .find(|field| self.named(field.key()).is_some_and(|first| first.index != field.index))
     }
 }
 

@@ -13,8 +13,7 @@ use super::fault::causes;
 use super::{Fate, Fault, Route};
 use crate::{Settings, Status};
 
-pub(super) const SIGN_IN: &str =
-    "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a credentials file";
+pub(super) const SIGN_IN: &str = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a credentials file";
 
 /// Off Google's network, the search for a metadata server hangs rather than fails.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -35,24 +34,36 @@ struct State {
 impl Auth {
     pub(super) fn new(route: &Route, settings: &Settings) -> Self {
         let credentials = settings.credentials.clone();
-        let state = State { given: credentials.is_some(), credentials, generation: 0, renewals_left: 0 };
+        let state =
+            State { given: credentials.is_some(), credentials, generation: 0, renewals_left: 0 };
         Self((!route.is_emulator()).then(|| Arc::new(Mutex::new(state))))
     }
 
     pub(super) async fn headers(&self) -> Result<(HeaderMap, Grant), Fault> {
         let Some(shared) = &self.0 else {
             // Firestore's emulator takes batch writes only from its "owner".
-            return Ok((HeaderMap::from_iter([(AUTHORIZATION, HeaderValue::from_static("Bearer owner"))]), Grant(None)));
+            return Ok((
+                HeaderMap::from_iter([(AUTHORIZATION, HeaderValue::from_static("Bearer owner"))]),
+                Grant(None),
+            ));
         };
         let fault = |fate, cause: &str| {
             // A token endpoint's reply may repeat the secret that it was sent.
             let cause = cause.split(", body=<").next().unwrap_or_default();
-            Fault::local(fate, Status::new(Code::Unauthenticated, format!("no usable credentials ({cause}); {SIGN_IN}")))
+            Fault::local(
+                fate,
+                Status::new(
+                    Code::Unauthenticated,
+                    format!("no usable credentials ({cause}); {SIGN_IN}"),
+                ),
+            )
         };
         let (credentials, generation) = {
             let mut state = shared.lock();
-            let credentials = state.credentials.clone().map_or_else(|| Builder::default().build(), Ok);
-            let credentials = credentials.map_err(|error| fault(Fate::Fatal, &error.to_string()))?;
+            let credentials =
+                state.credentials.clone().map_or_else(|| Builder::default().build(), Ok);
+            let credentials =
+                credentials.map_err(|error| fault(Fate::Fatal, &error.to_string()))?;
             (state.credentials.insert(credentials).clone(), state.generation)
         };
         match tokio::time::timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
@@ -60,7 +71,9 @@ impl Auth {
                 let token = headers.get(AUTHORIZATION).cloned();
                 Ok((headers, Grant(Some(Granted { shared: shared.clone(), generation, token }))))
             }
-            Ok(Ok(CacheableResource::NotModified)) => Err(fault(Fate::Fatal, "they gave no headers")),
+            Ok(Ok(CacheableResource::NotModified)) => {
+                Err(fault(Fate::Fatal, "they gave no headers"))
+            }
             Ok(Err(error)) if error.is_transient() => Err(fault(Fate::NeverLeft, &causes(&error))),
             Ok(Err(error)) => Err(fault(Fate::Fatal, &causes(&error))),
             Err(_) => Err(fault(Fate::NeverLeft, "no token came in time")),
@@ -108,10 +121,16 @@ impl Grant {
 
 /// The project that the environment names or, for the real service, the credentials file.
 pub(crate) fn default_project(route: &Route) -> Option<String> {
-    let named = |variable: &&str| std::env::var(variable).ok().filter(|project| !project.is_empty());
-    ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"].iter().find_map(named).or_else(|| {
-        let path = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS").filter(|_| !route.is_emulator())?;
-        let file: serde_json::Value = serde_json::from_slice(&std::fs::read(path).ok()?).ok()?;
-        Some(file["project_id"].as_str()?.to_owned())
-    })
+    let named =
+        |variable: &&str| std::env::var(variable).ok().filter(|project| !project.is_empty());
+    ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"]
+        .iter()
+        .find_map(named)
+        .or_else(|| {
+            let path = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS")
+                .filter(|_| !route.is_emulator())?;
+            let file: serde_json::Value =
+                serde_json::from_slice(&std::fs::read(path).ok()?).ok()?;
+            Some(file["project_id"].as_str()?.to_owned())
+        })
 }

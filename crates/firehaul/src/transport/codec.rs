@@ -56,7 +56,9 @@ impl Encoder for RawCodec {
 
     fn encode(&mut self, item: Outgoing, out: &mut EncodeBuf<'_>) -> tonic::Result<()> {
         let mut stage = item.0.lock();
-        let Stage::Waiting(body) = &*stage else { return Err(tonic::Status::cancelled("the request was recalled")) };
+        let Stage::Waiting(body) = &*stage else {
+            return Err(tonic::Status::cancelled("the request was recalled"));
+        };
         out.put_slice(body);
         *stage = Stage::Sent(super::now());
         Ok(())

@@ -42,17 +42,33 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub(crate) fn local(fate: Fate, status: Status) -> Self {
-        Self { fate, status, from_server: false, retry_after: None, sent: None, trailers: Box::default() }
+        Self {
+            fate,
+            status,
+            from_server: false,
+            retry_after: None,
+            sent: None,
+            trailers: Box::default(),
+        }
     }
 
-    pub(super) fn of_call(error: tonic::Status, body: &Outgoing, deadline: Instant, grant: &Grant) -> Self {
+    pub(super) fn of_call(
+        error: tonic::Status,
+        body: &Outgoing,
+        deadline: Instant,
+        grant: &Grant,
+    ) -> Self {
         let sent = body.recall();
         // tonic guesses a code for a broken connection, but only the service's own code says what was done.
         if let Some(cause) = error.source() {
             let (fate, code, message) = match (sent, now() >= deadline) {
-                (None, true) => (Fate::NeverLeft, Code::Unavailable, "no connection in time".into()),
+                (None, true) => {
+                    (Fate::NeverLeft, Code::Unavailable, "no connection in time".into())
+                }
                 (None, false) => (Fate::NeverLeft, Code::Unavailable, causes(cause)),
-                (Some(_), true) => (Fate::TimedOut, Code::DeadlineExceeded, "no answer in time".into()),
+                (Some(_), true) => {
+                    (Fate::TimedOut, Code::DeadlineExceeded, "no answer in time".into())
+                }
                 (Some(_), false) => (Fate::Lost, Code::Unavailable, causes(cause)),
             };
             return Self { sent, ..Self::local(fate, Status::new(code, message)) };
@@ -64,7 +80,11 @@ impl Fault {
             Code::ResourceExhausted => Fate::Refused,
             Code::DeadlineExceeded => Fate::TimedOut,
             Code::Unavailable | Code::Cancelled => Fate::Lost,
-            Code::Internal if status.message().to_lowercase().replace('_', " ").contains("rst stream") => Fate::Lost,
+            Code::Internal
+                if status.message().to_lowercase().replace('_', " ").contains("rst stream") =>
+            {
+                Fate::Lost
+            }
             // The service asks for another try, whatever the code.
             _ if retry_after.is_some() => Fate::Errored,
             Code::InvalidArgument | Code::OutOfRange => Fate::Invalid,
@@ -74,11 +94,18 @@ impl Fault {
                 Fate::Fatal
             }
             Code::PermissionDenied => {
-                status = status.advise("check the project's name, and that the account has a role that allows this");
+                status = status.advise(
+                    "check the project's name, and that the account has a role that allows this",
+                );
                 Fate::Fatal
             }
-            Code::NotFound | Code::FailedPrecondition | Code::Unimplemented | Code::AlreadyExists => Fate::Fatal,
-            Code::Ok | Code::Unknown | Code::Internal | Code::Aborted | Code::DataLoss => Fate::Errored,
+            Code::NotFound
+            | Code::FailedPrecondition
+            | Code::Unimplemented
+            | Code::AlreadyExists => Fate::Fatal,
+            Code::Ok | Code::Unknown | Code::Internal | Code::Aborted | Code::DataLoss => {
+                Fate::Errored
+            }
         };
         let trailers = Box::new(error.metadata().clone().into_headers());
         Self { fate, status, from_server: true, retry_after, sent, trailers }
@@ -87,13 +114,16 @@ impl Fault {
 
 /// The wait that a status asks for in its RetryInfo.
 pub(crate) fn retry_delay(status: &rpc::Status) -> Option<Duration> {
-    let info = status.details.iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;
+    let info =
+        status.details.iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;
     rpc::RetryInfo::decode(&*info.value).ok()?.retry_delay?.try_into().ok()
 }
 
 /// The last two links of an error's chain, which are the ones that say something.
 pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
-    let mut chain: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+    let mut chain: Vec<_> = std::iter::successors(Some(error), |&error| error.source())
+        .map(ToString::to_string)
+        .collect();
     chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
     chain[chain.len().saturating_sub(2)..].join(": ")
 }

@@ -45,12 +45,20 @@ pub enum Route {
 
 impl Route {
     /// Explicit settings come first, then the emulator's variable, then Google's endpoint.
-    pub(crate) fn choose(settings: &Settings, emulator_variable: &str, default_host: &str) -> Result<Self, Error> {
-        let emulator = |host: &str| Self::Emulator(host.trim_start_matches("http://").trim_end_matches('/').into());
+    pub(crate) fn choose(
+        settings: &Settings,
+        emulator_variable: &str,
+        default_host: &str,
+    ) -> Result<Self, Error> {
+        let emulator = |host: &str| {
+            Self::Emulator(host.trim_start_matches("http://").trim_end_matches('/').into())
+        };
         match (&settings.emulator, &settings.endpoint, std::env::var(emulator_variable)) {
             (Some(host), ..) => Ok(emulator(host)),
             (None, Some(url), _) if url.starts_with("https://") => Ok(Self::Service(url.clone())),
-            (None, Some(host), _) if !host.contains("://") => Ok(Self::Service(format!("https://{host}"))),
+            (None, Some(host), _) if !host.contains("://") => {
+                Ok(Self::Service(format!("https://{host}")))
+            }
             (None, Some(url), _) => Err(Error::Usage(format!(
                 "the endpoint {url} would carry credentials in plain text; use https, or set {emulator_variable}"
             ))),
@@ -84,13 +92,21 @@ pub(crate) struct Call {
 
 /// The headers that steer a request to its database.
 pub(crate) fn routing_headers(resource: &str, parameters: &[(&str, &str)]) -> HeaderMap {
-    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    let pair = |(name, value): &(&str, &str)| format!("{name}={}", utf8_percent_encode(value, RESERVED));
+    const RESERVED: &percent_encoding::AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    let pair =
+        |(name, value): &(&str, &str)| format!("{name}={}", utf8_percent_encode(value, RESERVED));
     let parameters = parameters.iter().map(pair).collect::<Vec<_>>().join("&");
-    [("google-cloud-resource-prefix", resource), ("x-goog-request-params", &parameters), ("x-goog-api-client", CLIENT)]
-        .into_iter()
-        .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_str(value).expect("ids were checked")))
-        .collect()
+    [
+        ("google-cloud-resource-prefix", resource),
+        ("x-goog-request-params", &parameters),
+        ("x-goog-api-client", CLIENT),
+    ]
+    .into_iter()
+    .map(|(name, value)| {
+        (HeaderName::from_static(name), HeaderValue::from_str(value).expect("ids were checked"))
+    })
+    .collect()
 }
 
 pub(crate) struct Connection {
@@ -128,7 +144,8 @@ impl Connection {
             _ => {}
         }
         let result = self.greet(headers).await;
-        *contact = result.clone().map_or_else(|status| Contact::Failed(now(), status), |()| Contact::Made);
+        *contact =
+            result.clone().map_or_else(|status| Contact::Failed(now(), status), |()| Contact::Made);
         result
     }
 
@@ -138,14 +155,22 @@ impl Connection {
         loop {
             // Any answer will do, "unimplemented" included, and this call touches no data.
             let method = "/grpc.health.v1.Health/Check";
-            let call = Call { method, headers: headers.clone(), body: Bytes::new(), timeout: FIRST_CONTACT_TIMEOUT };
-            let Some(fault) = self.send(call).await.err().filter(|fault| !fault.from_server) else { return Ok(()) };
+            let call = Call {
+                method,
+                headers: headers.clone(),
+                body: Bytes::new(),
+                timeout: FIRST_CONTACT_TIMEOUT,
+            };
+            let Some(fault) = self.send(call).await.err().filter(|fault| !fault.from_server) else {
+                return Ok(());
+            };
             if now() >= patient_until {
                 let advice = match self.route {
                     Route::Emulator(_) => "start it, or unset its variable to use the real service",
                     Route::Service(_) => "check the network and the endpoint",
                 };
-                let message = format!("cannot reach {} ({}); {advice}", self.route, fault.status.message());
+                let message =
+                    format!("cannot reach {} ({}); {advice}", self.route, fault.status.message());
                 return Err(Status::new(Code::Unavailable, message));
             }
             tokio::time::sleep(FIRST_CONTACT_PATIENCE / 6).await;
@@ -154,16 +179,23 @@ impl Connection {
 
     /// Sends a request and waits for the headers of its reply.
     pub(crate) async fn call(&self, call: Call) -> Result<Replies, Fault> {
-        self.make_contact(&call.headers).await.map_err(|status| Fault::local(Fate::Fatal, status))?;
+        self.make_contact(&call.headers)
+            .await
+            .map_err(|status| Fault::local(Fate::Fatal, status))?;
         self.send(call).await
     }
 
     /// Makes a call that has one reply.
-    pub(crate) async fn unary<Reply: prost::Message + Default>(&self, call: Call) -> Result<Reply, Fault> {
+    pub(crate) async fn unary<Reply: prost::Message + Default>(
+        &self,
+        call: Call,
+    ) -> Result<Reply, Fault> {
         let mut replies = self.call(call).await?;
         let reply = replies.next_message().await?;
         replies.next().await?;
-        reply.ok_or_else(|| replies.fault(tonic::Status::unavailable("the service ended the call with no reply")))
+        reply.ok_or_else(|| {
+            replies.fault(tonic::Status::unavailable("the service ended the call with no reply"))
+        })
     }
 
     async fn send(&self, call: Call) -> Result<Replies, Fault> {
@@ -184,15 +216,27 @@ impl Connection {
         match response.await {
             Ok(response) => {
                 let (headers, stream, _) = response.into_parts();
-                Ok(Replies { stream, headers: headers.into_headers(), body, deadline, grant, _lease: lease })
+                Ok(Replies {
+                    stream,
+                    headers: headers.into_headers(),
+                    body,
+                    deadline,
+                    grant,
+                    _lease: lease,
+                })
             }
             Err(status) => Err(Fault::of_call(status, &body, deadline, &grant)),
         }
     }
 }
 
-async fn within<T>(deadline: Instant, work: impl Future<Output = tonic::Result<T>>) -> tonic::Result<T> {
-    tokio::time::timeout_at(deadline.into(), work).await.unwrap_or_else(|late| Err(tonic::Status::from_error(late.into())))
+async fn within<T>(
+    deadline: Instant,
+    work: impl Future<Output = tonic::Result<T>>,
+) -> tonic::Result<T> {
+    tokio::time::timeout_at(deadline.into(), work)
+        .await
+        .unwrap_or_else(|late| Err(tonic::Status::from_error(late.into())))
 }
 
 /// The messages of one call.
@@ -221,9 +265,13 @@ impl Replies {
         }
     }
 
-    pub(crate) async fn next_message<Reply: prost::Message + Default>(&mut self) -> Result<Option<Reply>, Fault> {
+    pub(crate) async fn next_message<Reply: prost::Message + Default>(
+        &mut self,
+    ) -> Result<Option<Reply>, Fault> {
         let message = self.next().await?.map(Reply::decode).transpose();
-        message.map_err(|error| self.fault(tonic::Status::internal(format!("the reply is malformed: {error}"))))
+        message.map_err(|error| {
+            self.fault(tonic::Status::internal(format!("the reply is malformed: {error}")))
+        })
     }
 
     /// When the request left.

@@ -27,13 +27,18 @@ pub(super) struct Lease(Arc<()>);
 
 impl Pool {
     pub(super) fn new(route: &Route) -> Result<Self, Error> {
-        let unusable = |error: tonic::transport::Error| format!("cannot use {route}: {}", causes(&error));
+        let unusable =
+            |error: tonic::transport::Error| format!("cannot use {route}: {}", causes(&error));
         let parse = |url| Endpoint::from_shared(url).map_err(|error| Error::Usage(unusable(error)));
         let endpoint = match route {
             Route::Emulator(host) => parse(format!("http://{host}"))?,
             Route::Service(url) => parse(url.clone())?
-                .tls_config(ClientTlsConfig::new().with_native_roots().timeout(Duration::from_secs(10)))
-                .map_err(|error| Error::Service(Status::new(tonic::Code::Unavailable, unusable(error))))?
+                .tls_config(
+                    ClientTlsConfig::new().with_native_roots().timeout(Duration::from_secs(10)),
+                )
+                .map_err(|error| {
+                    Error::Service(Status::new(tonic::Code::Unavailable, unusable(error)))
+                })?
                 // Pings find a connection that died silently. Emulators hang up on clients that ping.
                 .http2_keep_alive_interval(Duration::from_secs(30))
                 .keep_alive_timeout(Duration::from_secs(10)),
@@ -51,7 +56,11 @@ impl Pool {
     pub(super) fn lease(&self) -> (Channel, Lease) {
         let mut channels = self.channels.lock();
         let streams = |(_, lease): &&(Channel, Lease)| Arc::strong_count(&lease.0) - 1;
-        if let Some(free) = channels.iter().min_by_key(streams).filter(|least| streams(least) < STREAMS_PER_CONNECTION) {
+        if let Some(free) = channels
+            .iter()
+            .min_by_key(streams)
+            .filter(|least| streams(least) < STREAMS_PER_CONNECTION)
+        {
             return free.clone();
         }
         let added = (self.endpoint.connect_lazy(), Lease::default());

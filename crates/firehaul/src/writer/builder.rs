@@ -59,7 +59,10 @@ impl WriterBuilder {
     }
 
     /// As [`on_failure`](Self::on_failure), for a handler that can itself fail, which stops the writer.
-    pub fn try_on_failure<E>(self, mut handler: impl FnMut(Failure) -> Result<(), E> + Send + 'static) -> Self
+    pub fn try_on_failure<E>(
+        self,
+        mut handler: impl FnMut(Failure) -> Result<(), E> + Send + 'static,
+    ) -> Self
     where
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {

@@ -48,14 +48,17 @@ impl Driver {
                 let (store, now) = (self.shared.encoder.database.store(), now());
                 let mut requests = Vec::new();
                 while let Some(batch) = state.engine.poll_batch(now) {
-                    requests.push((batch, request(store, &state.engine, batch, self.request_timeout)));
+                    requests
+                        .push((batch, request(store, &state.engine, batch, self.request_timeout)));
                 }
                 ended.extend(std::iter::from_fn(|| state.engine.poll_outcome()));
                 (requests, state.engine.poll_timeout())
             };
             for (batch, request) in requests {
                 let (shared, vetted) = (self.shared.clone(), self.vetted.clone());
-                self.calls.spawn(async move { (batch, send(shared.encoder.database.store(), request, &vetted).await) });
+                self.calls.spawn(async move {
+                    (batch, send(shared.encoder.database.store(), request, &vetted).await)
+                });
             }
             if ended.is_empty() {
                 self.wait(timeout).await;
@@ -125,8 +128,16 @@ impl Driver {
             Some(Halt::Requested) | None => {}
         }
         for failure in failures {
-            *if failure.in_doubt { &mut state.summary.in_doubt } else { &mut state.summary.failed } += 1;
-            match self.on_failure.as_mut().map(|handler| MutexGuard::unlocked(&mut state, || handler(&failure))) {
+            *if failure.in_doubt {
+                &mut state.summary.in_doubt
+            } else {
+                &mut state.summary.failed
+            } += 1;
+            match self
+                .on_failure
+                .as_mut()
+                .map(|handler| MutexGuard::unlocked(&mut state, || handler(&failure)))
+            {
                 Some(Ok(())) => state.pending.remove(failure.index),
                 Some(Err(error)) => {
                     self.on_failure = None;
@@ -140,7 +151,12 @@ impl Driver {
     }
 
     #[inline]
-    fn count(&self, state: &mut State, (queued, outcome): (Queued, Outcome<Status>), failures: &mut Vec<Failure>) {
+    fn count(
+        &self,
+        state: &mut State,
+        (queued, outcome): (Queued, Outcome<Status>),
+        failures: &mut Vec<Failure>,
+    ) {
         let Queued { write, index, origin, .. } = queued;
         state.extra_bytes -= write.json().len();
         let (status, in_doubt) = match outcome {
@@ -150,10 +166,14 @@ impl Driver {
             }
             Outcome::Unsent => {
                 state.summary.unsent += 1;
-                return state.unsent.push(Prepared { content: Ok(write), origin: Origin::default() });
+                return state
+                    .unsent
+                    .push(Prepared { content: Ok(write), origin: Origin::default() });
             }
             Outcome::Failed { cause, attempts: 0 | 1 } => (cause, false),
-            Outcome::Failed { cause, attempts } => (cause.advise(format!("gave up after {attempts} attempts")), false),
+            Outcome::Failed { cause, attempts } => {
+                (cause.advise(format!("gave up after {attempts} attempts")), false)
+            }
             Outcome::InDoubt(cause) => (cause, true),
         };
         failures.push(self.failure(index, origin, status, in_doubt, Subject::Write(write)));
@@ -163,9 +183,27 @@ impl Driver {
         }
     }
 
-    fn failure(&self, index: u64, origin: Origin, status: Status, in_doubt: bool, subject: Subject) -> Failure {
-        let place = self.inputs.get(origin.input).filter(|_| origin.line > 0).map(|file| (file.clone(), origin.line));
-        Failure { index, place, status, in_doubt, subject, defaults: Failure::defaults(&self.shared.encoder) }
+    fn failure(
+        &self,
+        index: u64,
+        origin: Origin,
+        status: Status,
+        in_doubt: bool,
+        subject: Subject,
+    ) -> Failure {
+        let place = self
+            .inputs
+            .get(origin.input)
+            .filter(|_| origin.line > 0)
+            .map(|file| (file.clone(), origin.line));
+        Failure {
+            index,
+            place,
+            status,
+            in_doubt,
+            subject,
+            defaults: Failure::defaults(&self.shared.encoder),
+        }
     }
 }
 
@@ -174,7 +212,9 @@ impl Drop for Driver {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
         if state.ended.is_none() {
-            state.stop(Error::handler("a handler panicked, or the runtime shut down, with the writer still open"));
+            state.stop(Error::handler(
+                "a handler panicked, or the runtime shut down, with the writer still open",
+            ));
             // What is left may have been in flight.
             let summary = &mut state.summary;
             summary.in_doubt = summary.read - summary.written - summary.failed - summary.unsent;
@@ -186,16 +226,25 @@ impl Drop for Driver {
 fn finish(state: &mut State, mut unhandled: Vec<Failure>) {
     if !unhandled.is_empty() {
         unhandled.sort_by_key(Failure::index);
-        state.error = Some(Error::FailedWrites { failures: unhandled.into(), cause: state.error.take().map(Arc::new) });
+        state.error = Some(Error::FailedWrites {
+            failures: unhandled.into(),
+            cause: state.error.take().map(Arc::new),
+        });
     }
     state.ended = Some(now());
     state.wake_waiters();
 }
 
-fn request(store: &dyn Store, engine: &Engine<Queued, Status>, batch: BatchId, timeout: Duration) -> Request {
+fn request(
+    store: &dyn Store,
+    engine: &Engine<Queued, Status>,
+    batch: BatchId,
+    timeout: Duration,
+) -> Request {
     let writes = || engine.entries(batch).flatten();
     let table = writes().next().and_then(|first| first.write.table.clone());
-    let mut body = Vec::with_capacity(writes().map(firehaul_qos::Write::bytes).sum::<usize>() + 256);
+    let mut body =
+        Vec::with_capacity(writes().map(firehaul_qos::Write::bytes).sum::<usize>() + 256);
     store.begin_request(table.as_deref(), &mut body);
     let (mut entries, mut parts, mut cookies) = (0, Vec::<&Write>::new(), HeaderMap::new());
     for entry in engine.entries(batch) {
@@ -217,14 +266,24 @@ async fn send(store: &dyn Store, request: Request, vetted: &AtomicBool) -> Answe
     let mut answer = store.send(request).await;
     match &answer.reply.verdicts {
         // A probe has no writes, and a complaint about that is as good an answer as any.
-        Verdicts::All(Verdict::Suspect(_)) | Verdicts::Each(_) if is_probe => answer.reply = Verdict::Applied.into(),
+        Verdicts::All(Verdict::Suspect(_)) | Verdicts::Each(_) if is_probe => {
+            answer.reply = Verdict::Applied.into()
+        }
         Verdicts::All(Verdict::Suspect(status)) if !vetted.load(Relaxed) => {
             // If a request with no writes draws the same complaint, then no write is to blame.
             let mut body = Vec::new();
             store.begin_request(table.as_deref(), &mut body);
-            let empty = Request { body: body.into(), entries: 0, table, cookies: HeaderMap::new(), timeout };
+            let empty = Request {
+                body: body.into(),
+                entries: 0,
+                table,
+                cookies: HeaderMap::new(),
+                timeout,
+            };
             match store.send(empty).await.reply.verdicts {
-                Verdicts::All(Verdict::Suspect(same)) if same == *status => answer.reply = Verdict::Stopped(same).into(),
+                Verdicts::All(Verdict::Suspect(same)) if same == *status => {
+                    answer.reply = Verdict::Stopped(same).into()
+                }
                 _ => vetted.store(true, Relaxed),
             }
         }

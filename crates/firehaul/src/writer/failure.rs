@@ -104,7 +104,9 @@ impl Failure {
         match (record, &self.subject) {
             // It was refused for being in doubt, and still is.
             (Some(record), _) if is_in_doubt(record) => return Ok(()),
-            (Some(record), _) if op != Op::Set && matches!(record.get("__op__"), None | Some(Value::Null)) => {
+            (Some(record), _)
+                if op != Op::Set && matches!(record.get("__op__"), None | Some(Value::Null)) =>
+            {
                 extra.push("__op__", op.name());
             }
             (Some(_), _) => {}

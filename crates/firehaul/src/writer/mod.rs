@@ -138,22 +138,38 @@ impl Writer {
     }
 
     /// Replaces a document with the fields of a struct or map, or sets a row's cells.
-    pub async fn set<'k>(&self, key: impl Into<Value<'k>>, fields: &impl Serialize) -> Result<(), Error> {
+    pub async fn set<'k>(
+        &self,
+        key: impl Into<Value<'k>>,
+        fields: &impl Serialize,
+    ) -> Result<(), Error> {
         self.write(self.prepare_op(Op::Set, key, fields)).await
     }
 
     /// Sets these fields of a document, and keeps its others.
-    pub async fn merge<'k>(&self, key: impl Into<Value<'k>>, fields: &impl Serialize) -> Result<(), Error> {
+    pub async fn merge<'k>(
+        &self,
+        key: impl Into<Value<'k>>,
+        fields: &impl Serialize,
+    ) -> Result<(), Error> {
         self.write(self.prepare_op(Op::Merge, key, fields)).await
     }
 
     /// Writes a document that must not exist yet.
-    pub async fn create<'k>(&self, key: impl Into<Value<'k>>, fields: &impl Serialize) -> Result<(), Error> {
+    pub async fn create<'k>(
+        &self,
+        key: impl Into<Value<'k>>,
+        fields: &impl Serialize,
+    ) -> Result<(), Error> {
         self.write(self.prepare_op(Op::Create, key, fields)).await
     }
 
     /// Merges into a document that must exist.
-    pub async fn update<'k>(&self, key: impl Into<Value<'k>>, fields: &impl Serialize) -> Result<(), Error> {
+    pub async fn update<'k>(
+        &self,
+        key: impl Into<Value<'k>>,
+        fields: &impl Serialize,
+    ) -> Result<(), Error> {
         self.write(self.prepare_op(Op::Update, key, fields)).await
     }
 
@@ -210,7 +226,12 @@ impl Writer {
         record
     }
 
-    fn prepare_op<'k>(&self, op: Op, key: impl Into<Value<'k>>, fields: &impl Serialize) -> Prepared {
+    fn prepare_op<'k>(
+        &self,
+        op: Op,
+        key: impl Into<Value<'k>>,
+        fields: &impl Serialize,
+    ) -> Prepared {
         let mut record = self.keyed(op, key);
         match record.extend_serialize(fields) {
             Ok(()) => self.prepare(record),

@@ -84,7 +84,14 @@ impl Encoder {
     pub(super) fn new(database: Database, rules: Rules, keeps_records: bool) -> Self {
         let mut id_seed = [0; 16];
         getrandom::fill(&mut id_seed).expect("the system has a source of randomness");
-        Self { database, rules, keeps_records, id_seed, next_serial: 0.into(), latest_micros: 0.into() }
+        Self {
+            database,
+            rules,
+            keeps_records,
+            id_seed,
+            next_serial: 0.into(),
+            latest_micros: 0.into(),
+        }
     }
 
     pub(super) fn key_field(&self) -> &'static str {
@@ -96,7 +103,9 @@ impl Encoder {
 
     /// The present, in the whole milliseconds that Bigtable keeps. If it went backwards, old cells would hide new.
     pub(crate) fn stamp(&self) -> Stamp {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64 * 1000);
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |since| since.as_millis() as i64 * 1000);
         let micros = self.latest_micros.fetch_max(now, Relaxed).max(now);
         Stamp { micros, id_seed: self.id_seed, serial: self.next_serial.fetch_add(1, Relaxed) }
     }
@@ -104,7 +113,11 @@ impl Encoder {
     #[inline]
     pub(crate) fn record(&self, record: &Record, stamp: &Stamp) -> Prepared {
         let encoded = Head::read(record, self.key_field(), &self.rules, stamp).and_then(|head| {
-            let mut write = self.database.store().encode(record, &head)?.finish(self.keeps_records.then_some(record));
+            let mut write = self
+                .database
+                .store()
+                .encode(record, &head)?
+                .finish(self.keeps_records.then_some(record));
             write.has_generated_id = head.has_generated_id;
             Ok(write)
         });
@@ -124,11 +137,20 @@ pub(super) fn refuse_partial(cause: Invalid, record: &Record) -> Prepared {
     Prepared::refused(cause, Subject::Text(record.to_string().into()))
 }
 
-fn raw(checked: Result<Draft, Invalid>, message: &impl Message, mutations: Option<usize>) -> Prepared {
+fn raw(
+    checked: Result<Draft, Invalid>,
+    message: &impl Message,
+    mutations: Option<usize>,
+) -> Prepared {
     match checked {
         Ok(draft) => Prepared::new(draft.finish(None)),
         Err(cause) => {
-            let draft = Draft { bytes: message.encode_to_vec(), key: 0, mutations, safety: firehaul_qos::Safety::Unsafe };
+            let draft = Draft {
+                bytes: message.encode_to_vec(),
+                key: 0,
+                mutations,
+                safety: firehaul_qos::Safety::Unsafe,
+            };
             Prepared::refused(cause, Subject::Write(draft.finish(None)))
         }
     }
@@ -185,7 +207,9 @@ impl<T: Writable> Writable for InTable<T> {
         let prepared = item.prepare(encoder);
         let Ok(mut write) = prepared.content else { return prepared };
         let other = match encoder.database.address() {
-            Address::Bigtable { table: own, .. } => address::check_id("table", &table).map(|()| **own != *table),
+            Address::Bigtable { table: own, .. } => {
+                address::check_id("table", &table).map(|()| **own != *table)
+            }
             Address::Firestore { .. } => Err("Firestore has no tables".into()),
         };
         match other {

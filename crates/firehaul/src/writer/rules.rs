@@ -40,7 +40,10 @@ impl FromStr for Op {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::ALL.into_iter().find(|op| op.name() == name).ok_or("must be set, merge, create, update or delete")
+        Self::ALL
+            .into_iter()
+            .find(|op| op.name() == name)
+            .ok_or("must be set, merge, create, update or delete")
     }
 }
 
@@ -76,7 +79,8 @@ pub struct Rules {
 impl Rules {
     /// Reads a value for [`timestamp`](Self::timestamp): microseconds, or an RFC 3339 time.
     pub fn parse_timestamp(text: &str) -> Result<i64, &'static str> {
-        let micros = text.parse().ok().or_else(|| crate::bigtable::encode::to_micros(parse_time(text)?));
+        let micros =
+            text.parse().ok().or_else(|| crate::bigtable::encode::to_micros(parse_time(text)?));
         micros.ok_or("expected microseconds since 1970, or a time like 2024-01-31T12:00:00Z")
     }
 
@@ -92,7 +96,9 @@ impl Rules {
             Self { family: Some(name), .. } if !is_family_name(name.as_bytes()) => {
                 format!("--family needs a name that {FAMILY_RULE}")
             }
-            &Self { timestamp: Some(micros), .. } if !is_cell_time(micros) => format!("--timestamp {CELL_TIME_RULE}"),
+            &Self { timestamp: Some(micros), .. } if !is_cell_time(micros) => {
+                format!("--timestamp {CELL_TIME_RULE}")
+            }
             _ => return Ok(()),
         }))
     }
@@ -109,12 +115,16 @@ pub(crate) struct Stamp {
 impl Stamp {
     /// Twenty letters and digits, as Firestore's own clients make.
     fn id(&self) -> String {
-        const ALPHABET: &[u8; 62] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+        const ALPHABET: &[u8; 62] =
+            b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
         let mut hasher = SipHasher13::new_with_key(&self.id_seed);
         hasher.write(&self.serial.to_le_bytes());
         let hash = hasher.finish128();
         let digits = |bits: u64| std::iter::successors(Some(bits), |rest| Some(rest / 62)).take(10);
-        digits(hash.h1).chain(digits(hash.h2)).map(|rest| char::from(ALPHABET[(rest % 62) as usize])).collect()
+        digits(hash.h1)
+            .chain(digits(hash.h2))
+            .map(|rest| char::from(ALPHABET[(rest % 62) as usize]))
+            .collect()
     }
 }
 
@@ -139,7 +149,12 @@ pub(crate) struct Head<'a> {
 
 impl<'a> Head<'a> {
     #[inline]
-    pub(super) fn read(record: &'a Record, key_field: &'static str, rules: &'a Rules, stamp: &Stamp) -> Result<Self, Invalid> {
+    pub(super) fn read(
+        record: &'a Record,
+        key_field: &'static str,
+        rules: &'a Rules,
+        stamp: &Stamp,
+    ) -> Result<Self, Invalid> {
         record.check()?;
         let (mut key, mut op, mut condition) = (None, rules.op, None);
         for field in record.fields().filter(|field| field.key_bytes().starts_with(b"__")) {
@@ -147,7 +162,9 @@ impl<'a> Head<'a> {
                 (_, Value::Null) => {}
                 (name, Value::Str(path)) if name == key_field => key = Some(Key::Path(path)),
                 (name, _) if name == key_field => key = Some(id_in(field)?),
-                ("__op__", Value::Str(name)) => op = name.parse().map_err(|rule| field.invalid(rule))?,
+                ("__op__", Value::Str(name)) => {
+                    op = name.parse().map_err(|rule| field.invalid(rule))?
+                }
                 ("__op__", _) => return Err(field.invalid("must be a string")),
                 ("__if__", _) => condition = Some(field),
                 ("__error__", _) if is_in_doubt(record) => {
@@ -156,7 +173,9 @@ impl<'a> Head<'a> {
                     ));
                 }
                 ("__text__", _) => {
-                    return Err(Invalid::new("the dead letter holds a line that did not parse; put the mended line in its place"));
+                    return Err(Invalid::new(
+                        "the dead letter holds a line that did not parse; put the mended line in its place",
+                    ));
                 }
                 _ => {}
             }
@@ -168,9 +187,16 @@ impl<'a> Head<'a> {
         let key = match (key, &rules.id) {
             (Some(key), _) => key,
             (None, _) if rules.auto_id => Key::Id(stamp.id().into()),
-            (None, Some(name)) => return Err(Invalid::new(format!("the record has no {} to take its key from", Quoted(name)))),
+            (None, Some(name)) => {
+                return Err(Invalid::new(format!(
+                    "the record has no {} to take its key from",
+                    Quoted(name)
+                )));
+            }
             (None, None) => {
-                return Err(Invalid::new(format!("the record has no key; add `{key_field}`, or give --id FIELD or --auto-id")));
+                return Err(Invalid::new(format!(
+                    "the record has no key; add `{key_field}`, or give --id FIELD or --auto-id"
+                )));
             }
         };
         let timestamp = rules.timestamp.unwrap_or(stamp.micros);
@@ -181,7 +207,9 @@ impl<'a> Head<'a> {
     #[inline]
     pub(crate) fn content<'r>(&self, record: &'r Record) -> impl Iterator<Item = Field<'r>> {
         let control = [self.key_field, "__op__", "__if__", "__error__"];
-        record.fields().filter(move |field| !(field.key_bytes().starts_with(b"__") && control.contains(&field.key())))
+        record.fields().filter(move |field| {
+            !(field.key_bytes().starts_with(b"__") && control.contains(&field.key()))
+        })
     }
 }
 
@@ -197,7 +225,11 @@ fn id_field<'a>(record: &'a Record, name: &str) -> Option<Field<'a>> {
         let Value::Map(columns) = record.get(family)? else { return None };
         columns.named(qualifier)
     };
-    record.fields().named(name).or_else(column).filter(|field| !matches!(field.value(), Value::Null))
+    record
+        .fields()
+        .named(name)
+        .or_else(column)
+        .filter(|field| !matches!(field.value(), Value::Null))
 }
 
 fn id_in(field: Field<'_>) -> Result<Key<'_>, Invalid> {

@@ -57,7 +57,10 @@ impl firehaul_qos::Write for Queued {
     fn merges_with(&self, next: &Self) -> bool {
         let (first, second) = (&self.write, &next.write);
         let merges = |write: &Write| write.is_row && write.safety == Safety::Safe;
-        merges(first) && merges(second) && first.table == second.table && first.row_key() == second.row_key()
+        merges(first)
+            && merges(second)
+            && first.table == second.table
+            && first.row_key() == second.row_key()
     }
 }
 
@@ -143,7 +146,8 @@ impl State {
         match content {
             Ok(write) => {
                 self.extra_bytes += write.json().len();
-                self.engine.submit(now, Queued { write, index, origin, cookies: RefCell::default() });
+                self.engine
+                    .submit(now, Queued { write, index, origin, cookies: RefCell::default() });
             }
             Err(refusal) => {
                 self.extra_bytes += refusal.subject.len() + REFUSAL_OVERHEAD;
@@ -165,6 +169,10 @@ impl State {
 
     pub(super) fn summary(&self) -> Summary {
         let now = self.ended.unwrap_or_else(now);
-        Summary { retries: self.engine.status(now).retries, seconds: (now - self.started).as_secs_f64(), ..self.summary }
+        Summary {
+            retries: self.engine.status(now).retries,
+            seconds: (now - self.started).as_secs_f64(),
+            ..self.summary
+        }
     }
 }

@@ -1,0 +1,111 @@
+//! Standard error: messages, and a progress bar or, off a terminal, progress lines.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::io::Write;
+use std::time::Duration;
+
+use firehaul::job::Progress;
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+
+/// The rate shown is the mean over this long.
+const RATE_WINDOW_SECONDS: f64 = 5.0;
+
+#[derive(Clone)]
+pub(crate) struct Console {
+    bar: ProgressBar,
+}
+
+impl Console {
+    pub(crate) fn new() -> Self {
+        Self { bar: ProgressBar::no_length().with_style(style("")) }
+    }
+
+    /// Prints a line. A message may quote data, which must not be able to drive the terminal.
+    pub(crate) fn say(&self, message: impl Display) {
+        let line =
+            message.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}") + "\n";
+        // A closed standard error is no reason to stop a job.
+        let _ = self.bar.suspend(|| std::io::stderr().write_all(line.as_bytes()));
+    }
+
+    pub(crate) fn refresh_period(&self) -> Duration {
+        Duration::from_millis(if self.bar.is_hidden() { 5000 } else { 200 })
+    }
+
+    pub(crate) fn show(&self, progress: &Progress, meter: &mut Meter) {
+        let summary = &progress.summary;
+        let done = summary.written + summary.failed + summary.in_doubt;
+        let rate = meter.rate(summary.seconds, done);
+        let mut parts = vec![format!("{} written", HumanCount(summary.written))];
+        if done > summary.written {
+            parts.push(format!("{} not", HumanCount(done - summary.written)));
+        }
+        parts.push(format!("{}/s", HumanCount(rate.round() as u64)));
+        let total = progress.expected.map(|expected| expected.max(summary.read));
+        if let Some(left) =
+            total.and_then(|total| Duration::try_from_secs_f64((total - done) as f64 / rate).ok())
+        {
+            parts.push(format!("ETA {}", rounded(left.max(Duration::from_secs(1)))));
+        }
+        parts.push(format!("limited by {}", progress.status.limit));
+        let message = parts.join(", ");
+        match total {
+            Some(total) if self.bar.is_hidden() => {
+                self.say(format_args!("{}%: {message}", done * 100 / total))
+            }
+            None if self.bar.is_hidden() => self.say(message),
+            _ => {
+                self.bar.set_style(style(if total.is_some() {
+                    "{bar:12.cyan/dim} {percent}% {wide_msg}"
+                } else {
+                    "{spinner} {wide_msg}"
+                }));
+                self.bar.update(|bar| {
+                    bar.set_len(total.unwrap_or(done));
+                    bar.set_pos(done);
+                });
+                self.bar.set_message(message);
+                self.bar.tick();
+            }
+        }
+    }
+
+    pub(crate) fn clear_progress(&self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is well formed")
+}
+
+/// Recent counts, each with its time.
+pub(crate) struct Meter(VecDeque<(f64, u64)>);
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self([(0.0, 0)].into())
+    }
+}
+
+impl Meter {
+    fn rate(&mut self, seconds: f64, done: u64) -> f64 {
+        self.0.push_back((seconds, done));
+        while self.0[1].0 <= seconds - RATE_WINDOW_SECONDS {
+            self.0.pop_front();
+        }
+        let (then, before) = self.0[0];
+        if seconds > then { (done - before) as f64 / (seconds - then) } else { 0.0 }
+    }
+}
+
+/// A duration with no more digits than anyone wants.
+pub(crate) fn rounded(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..10 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ 10..3600 => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+        seconds => humantime::format_duration(Duration::from_secs(seconds / 60 * 60)).to_string(),
+    }
+}

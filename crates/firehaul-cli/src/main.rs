@@ -1,0 +1,52 @@
+//! The `firehaul` command: flags in, progress and a summary out.
+
+mod console;
+mod flags;
+mod import;
+mod run;
+mod sandbox;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Moves data in and out of Firestore and Bigtable as fast as the database will take it, and no faster.
+#[derive(Parser)]
+#[command(name = "firehaul", version, max_term_width = 120, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Addresses:
+  firestore://PROJECT[@DATABASE][/PATH]
+  bigtable://PROJECT/INSTANCE/TABLE
+
+Exit status:
+  0 all done, 1 stopped, 2 wrong usage, 3 finished with dead letters, 130 interrupted";
+
+#[derive(Subcommand)]
+enum Command {
+    Import(Box<import::Import>),
+    /// Serve both stores on loopback, with the real limits and the faults that you ask for
+    Sandbox(Box<firehaul_sandbox::Config>),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
+    let job = runtime.spawn(async {
+        match command {
+            Command::Import(import) => import.run().await,
+            Command::Sandbox(config) => sandbox::serve(*config).await,
+        }
+    });
+    let exit = runtime.block_on(job).unwrap_or(run::Exit::Stopped);
+    // A look-up that hangs, or a block still being encoded, is no reason to wait.
+    runtime.shutdown_background();
+    ExitCode::from(exit as u8)
+}
