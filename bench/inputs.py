@@ -1,4 +1,4 @@
-"""Seeded input files, in shapes that every peer can handle: no nulls, escapes or negative numbers."""
+"""Seeded input files that every peer can handle: no nulls, escapes or negative numbers."""
 
 import json
 import random

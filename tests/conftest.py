@@ -1,0 +1,33 @@
+"""What every Python test shares: options, loopback settings and the built command."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+# Google's libraries look for a metadata server unless told otherwise.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    METADATA_SERVER_DETECTION="none",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cities", action="store_true", help="import every city, not a sample")
+
+
+@pytest.fixture(scope="session")
+def firehaul():
+    """The path of the command, built from this tree."""
+    build = subprocess.run(
+        ["cargo", "build", "-p", "firehaul-cli", "--message-format=json-render-diagnostics"],
+        cwd=Path(__file__).parent.parent,
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    artifacts = map(json.loads, build.stdout.splitlines())
+    return next(artifact["executable"] for artifact in artifacts if artifact.get("executable"))
