@@ -69,7 +69,7 @@ impl Address {
                 let (instance, table) =
                     path.split_once('/').ok_or("expected bigtable://PROJECT/INSTANCE/TABLE")?;
                 check_id("instance", instance)?;
-                check_id("table", table)?;
+                check_table(table)?;
                 Ok(Self::Bigtable {
                     project: project_id(host)?,
                     instance: instance.into(),
@@ -91,12 +91,24 @@ fn project_id(id: &str) -> Result<String, String> {
 }
 
 /// Looser than the services, as their emulators are, but what passes is safe in a resource name and a header.
-pub(crate) fn check_id(what: &str, id: &str) -> Result<(), String> {
+fn check_id(what: &str, id: &str) -> Result<(), String> {
     if id.is_empty()
         || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     {
         return Err(format!(
             "the {what} {} must be made of letters, digits, `-`, `_` and `.`",
+            Quoted(id)
+        ));
+    }
+    Ok(())
+}
+
+/// The service would refuse each write to a table that cannot exist as if the write were to blame.
+pub(crate) fn check_table(id: &str) -> Result<(), String> {
+    check_id("table", id)?;
+    if id.len() > 50 || id.starts_with(['-', '.']) {
+        return Err(format!(
+            "the table {} must have at most 50 characters, and not start with `-` or `.`",
             Quoted(id)
         ));
     }

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use firehaul_qos::{Profile, Reply, Verdict, Verdicts};
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use google_cloud_auth::credentials::Credentials;
 use http::HeaderMap;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::record::{Invalid, Record};
-use crate::transport::{self, Fate, Fault, Route};
+use crate::transport::{self, Connector, Fate, Fault, Route};
 use crate::writer::{Draft, Head, Write};
 use crate::{Address, Bigtable, Error, Firestore, Status};
 
@@ -24,6 +26,7 @@ pub struct Settings {
     pub(crate) credentials: Option<Credentials>,
     pub(crate) app_profile: Option<String>,
     pub(crate) create_table: bool,
+    pub(crate) connector: Option<Connector>,
 }
 
 impl Settings {
@@ -40,6 +43,17 @@ impl Settings {
     /// Uses these in place of Application Default Credentials.
     pub fn credentials(self, credentials: Credentials) -> Self {
         Self { credentials: Some(credentials), ..self }
+    }
+
+    /// Opens each connection with `connect` in place of TCP, as for a tunnel or a server in memory. It is given
+    /// the URL to reach. TLS and credentials are added as they are over TCP.
+    pub fn connector<F, Io>(self, connect: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = std::io::Result<Io>> + Send + 'static,
+        Io: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let boxed = move |url| connect(url).map_ok(|io| Box::new(io) as _).boxed();
+        Self { connector: Some(Arc::new(boxed)), ..self }
     }
 
     /// Picks a Bigtable app profile.

@@ -40,7 +40,12 @@ impl Admin {
     /// Waiting for the service's refusal would not do: the emulator applies part of an entry before it refuses.
     pub(super) async fn prepare(&self, table: &str, request: &Request) -> Result<(), Fault> {
         let needed = families(&request.body);
-        let mut known = self.known.lock().await;
+        // Without a bound, each request in flight would wait out the timeouts of all before it.
+        let mut known =
+            tokio::time::timeout(request.timeout, self.known.lock()).await.map_err(|_| {
+                let message = format!("still waiting for the schema of {table}");
+                Fault::local(Fate::NeverLeft, crate::Status::new(Code::Unavailable, message))
+            })?;
         if known
             .get(table)
             .is_some_and(|families| needed.keys().all(|&family| families.contains(family)))

@@ -21,7 +21,7 @@ use crate::writer::{Draft, Head, Key, Op, hash_key};
 const MAX_KEY_BYTES: usize = 4 << 10;
 const MAX_QUALIFIER_BYTES: usize = 16 << 10;
 const MAX_VALUE_BYTES: usize = 100 << 20;
-const MAX_ENTRY_BYTES: usize = 200 << 20;
+const MAX_ENTRY_BYTES: usize = 200_000_000;
 pub(super) const MAX_MUTATIONS: usize = 100_000;
 
 /// Starts a family's or qualifier's name that is given in base64, because it is not text or looks like a tag.
@@ -81,7 +81,7 @@ fn finish(bytes: Vec<u8>, key: &[u8], mutations: usize, safety: Safety) -> Resul
             "the record is over Bigtable's 100,000 cells for one write; split it"
         }
         () if bytes.len() > MAX_ENTRY_BYTES => {
-            "the record is over Bigtable's 200 MiB for one write; split it"
+            "the record is over Bigtable's 200 MB for one write; split it"
         }
         () => return Ok(Draft { bytes, key: hash_key(key), mutations: Some(mutations), safety }),
     }))

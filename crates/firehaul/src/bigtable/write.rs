@@ -43,6 +43,8 @@ impl Bigtable {
             Ok(())
         }
         .await;
+        // A probe has no entry to hear of, so a clean end is all the answer that it can get.
+        began |= request.entries == 0 && ended.is_ok();
         let rest = ended.map_or_else(
             |mut fault| {
                 keep_cookies(&mut cookies, &fault.trailers);

@@ -246,6 +246,9 @@ impl Values<'_> {
                 })
             })
         })?;
+        if !(1..=2048).contains(&dimensions) {
+            return Err(field.invalid("must have 1 to 2,048 dimensions, as Firestore's vectors do"));
+        }
         self.size = size + 8 * dimensions;
         Ok(())
     }

@@ -77,6 +77,7 @@ impl Fault {
         let retry_after = retry_delay(&details);
         let mut status = Status::new(error.code(), grant.redact(error.message()));
         let fate = match error.code() {
+            Code::ResourceExhausted if is_too_large(status.message()) => Fate::Invalid,
             Code::ResourceExhausted => Fate::Refused,
             Code::DeadlineExceeded => Fate::TimedOut,
             Code::Unavailable | Code::Cancelled => Fate::Lost,
@@ -110,6 +111,13 @@ impl Fault {
         let trailers = Box::new(error.metadata().clone().into_headers());
         Self { fate, status, from_server: true, retry_after, sent, trailers }
     }
+}
+
+/// gRPC servers refuse a message for its size with the code of overload, but no wait would help.
+fn is_too_large(message: &str) -> bool {
+    ["message larger than max", "message exceeds maximum size"]
+        .iter()
+        .any(|words| message.contains(words))
 }
 
 /// The wait that a status asks for in its RetryInfo.

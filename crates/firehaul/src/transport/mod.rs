@@ -20,6 +20,7 @@ use self::auth::Auth;
 pub(crate) use self::auth::default_project;
 use self::codec::{Outgoing, RawCodec};
 pub(crate) use self::fault::{Fate, Fault, retry_delay};
+pub(crate) use self::pool::Connector;
 use self::pool::{Lease, Pool};
 use crate::{Error, Settings, Status};
 
@@ -126,7 +127,12 @@ impl Connection {
     /// Connects on first use.
     pub(crate) fn new(route: Route, settings: &Settings) -> Result<Self, Error> {
         let auth = Auth::new(&route, settings);
-        Ok(Self { pool: Pool::new(&route)?, auth, route, contact: Mutex::new(Contact::NotTried) })
+        Ok(Self {
+            pool: Pool::new(&route, settings.connector.clone())?,
+            auth,
+            route,
+            contact: Mutex::new(Contact::NotTried),
+        })
     }
 
     pub(crate) fn route(&self) -> &Route {

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 use super::fault::causes;
@@ -16,7 +20,16 @@ const STREAMS_PER_CONNECTION: usize = 50;
 /// What a stream may send ahead of its reader.
 const STREAM_WINDOW: u32 = 1 << 20;
 
+/// Opens a connection to a URL, in place of TCP.
+pub(crate) type Connector =
+    Arc<dyn Fn(String) -> BoxFuture<'static, std::io::Result<Box<dyn Io>>> + Send + Sync>;
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
 pub(super) struct Pool {
+    connector: Option<Connector>,
     endpoint: Endpoint,
     channels: Mutex<Vec<(Channel, Lease)>>,
 }
@@ -26,7 +39,7 @@ pub(super) struct Pool {
 pub(super) struct Lease(Arc<()>);
 
 impl Pool {
-    pub(super) fn new(route: &Route) -> Result<Self, Error> {
+    pub(super) fn new(route: &Route, connector: Option<Connector>) -> Result<Self, Error> {
         let unusable =
             |error: tonic::transport::Error| format!("cannot use {route}: {}", causes(&error));
         let parse = |url| Endpoint::from_shared(url).map_err(|error| Error::Usage(unusable(error)));
@@ -50,7 +63,7 @@ impl Pool {
             .initial_stream_window_size(STREAM_WINDOW)
             // Room for every stream, so that one that is not being read cannot hold up the others.
             .initial_connection_window_size(STREAM_WINDOW * (STREAMS_PER_CONNECTION as u32 + 1));
-        Ok(Self { endpoint, channels: Mutex::default() })
+        Ok(Self { connector, endpoint, channels: Mutex::default() })
     }
 
     pub(super) fn lease(&self) -> (Channel, Lease) {
@@ -63,7 +76,13 @@ impl Pool {
         {
             return free.clone();
         }
-        let added = (self.endpoint.connect_lazy(), Lease::default());
+        let channel = match self.connector.clone() {
+            None => self.endpoint.connect_lazy(),
+            Some(connect) => self.endpoint.connect_with_connector_lazy(tower::service_fn(
+                move |url: http::Uri| connect(url.to_string()).map_ok(TokioIo::new),
+            )),
+        };
+        let added = (channel, Lease::default());
         channels.push(added.clone());
         added
     }

@@ -1,5 +1,6 @@
 //! The task that runs the engine: it sends what the engine decides, and reports what becomes of each write.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -103,8 +104,11 @@ impl Driver {
         sent.inspect(|&sent| engine.postpone_deadline(batch, sent));
         engine.handle_reply(now(), batch, reply);
         drop(state);
-        if let Some(handler) = self.on_success.as_mut().filter(|_| success.count > 0) {
-            handler(success);
+        if let Some(handler) = self.on_success.as_mut().filter(|_| success.count > 0)
+            && let Err(error) = contain(|| handler(success))
+        {
+            self.on_success = None;
+            self.shared.state.lock().stop(error);
         }
     }
 
@@ -136,7 +140,7 @@ impl Driver {
             match self
                 .on_failure
                 .as_mut()
-                .map(|handler| MutexGuard::unlocked(&mut state, || handler(&failure)))
+                .map(|handler| MutexGuard::unlocked(&mut state, || contain(|| handler(&failure))?))
             {
                 Some(Ok(())) => state.pending.remove(failure.index),
                 Some(Err(error)) => {
@@ -213,7 +217,7 @@ impl Drop for Driver {
         let mut state = self.shared.state.lock();
         if state.ended.is_none() {
             state.stop(Error::handler(
-                "a handler panicked, or the runtime shut down, with the writer still open",
+                "the writer's task ended with writes still open, as when its runtime shuts down",
             ));
             // What is left may have been in flight.
             let summary = &mut state.summary;
@@ -221,6 +225,11 @@ impl Drop for Driver {
             finish(&mut state, std::mem::take(&mut self.unhandled));
         }
     }
+}
+
+/// A handler's panic stops the writer as its error would, so that every write still gets its true outcome.
+fn contain<T>(handler: impl FnOnce() -> T) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(handler)).map_err(|_| Error::handler("a handler panicked"))
 }
 
 fn finish(state: &mut State, mut unhandled: Vec<Failure>) {
@@ -284,6 +293,13 @@ async fn send(store: &dyn Store, request: Request, vetted: &AtomicBool) -> Answe
                 Verdicts::All(Verdict::Suspect(same)) if same == *status => {
                     answer.reply = Verdict::Stopped(same).into()
                 }
+                // Until that is known, blaming a write could turn a wrong target into dead letters.
+                Verdicts::All(
+                    Verdict::Refused(cause)
+                    | Verdict::Unreachable(cause)
+                    | Verdict::Unanswered(cause)
+                    | Verdict::TimedOut(cause),
+                ) => answer.reply = Verdict::Unreachable(cause).into(),
                 _ => vetted.store(true, Relaxed),
             }
         }

@@ -121,6 +121,9 @@ impl Failure {
         extra.begin_map("__error__")?;
         extra.push("code", self.code_name());
         extra.push("message", self.status.message());
+        if let Some(table) = self.table() {
+            extra.push("table", table);
+        }
         if let Some((file, line)) = self.place() {
             extra.push("file", file);
             extra.push("line", line as i64);

@@ -208,7 +208,7 @@ impl<T: Writable> Writable for InTable<T> {
         let Ok(mut write) = prepared.content else { return prepared };
         let other = match encoder.database.address() {
             Address::Bigtable { table: own, .. } => {
-                address::check_id("table", &table).map(|()| **own != *table)
+                address::check_table(&table).map(|()| **own != *table)
             }
             Address::Firestore { .. } => Err("Firestore has no tables".into()),
         };
