@@ -1,0 +1,11 @@
+//! The write path, through the public API and against the sandbox.
+
+mod bigtable;
+mod encoding;
+mod faults;
+mod firestore;
+mod import;
+mod limits;
+mod promises;
+mod support;
+mod writer;
