@@ -9,6 +9,8 @@ pub(crate) trait Put {
     fn put_varint(&mut self, field: u32, value: u64);
     fn put_double(&mut self, field: u32, value: f64);
     fn put_bytes(&mut self, field: u32, bytes: &[u8]);
+    /// Appends the first `len` of these bytes, which is quicker than a copy of unknown length.
+    fn put_short(&mut self, bytes: &[u8; 16], len: usize);
     /// Starts a field whose content follows and is `len` bytes long.
     fn put_header(&mut self, field: u32, len: usize);
     /// Starts a field whose length is not known yet.
@@ -48,6 +50,13 @@ impl Put for Vec<u8> {
     fn put_bytes(&mut self, field: u32, bytes: &[u8]) {
         self.put_header(field, bytes.len());
         self.extend_from_slice(bytes);
+    }
+
+    #[inline(always)]
+    fn put_short(&mut self, bytes: &[u8; 16], len: usize) {
+        let end = self.len() + len;
+        self.extend_from_slice(bytes);
+        self.truncate(end);
     }
 
     #[inline(always)]

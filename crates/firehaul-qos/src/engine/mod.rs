@@ -16,6 +16,9 @@ use buffer::{Buffer, History, Id, unsent};
 /// How long a partial batch waits for more writes while other requests are in flight.
 const LINGER: Duration = Duration::from_millis(4);
 
+/// The least that counts as enough, however small the batches are.
+const STOCK_WRITES: usize = 4000;
+
 /// Names a request from [`Engine::poll_batch`] until [`Engine::handle_reply`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BatchId {
@@ -112,6 +115,12 @@ impl<W: Write, E: Clone> Engine<W, E> {
     pub fn has_room(&self) -> bool {
         self.buffer.count() < self.qos.buffer_max_count()
             && self.buffer.bytes() < self.qos.buffer_max_bytes()
+    }
+
+    /// Whether enough is ready to send for the next few requests. A source that can wait gains
+    /// nothing by submitting more, and keeps less in memory if it does not.
+    pub fn is_stocked(&self) -> bool {
+        self.buffer.ready.len() >= STOCK_WRITES.max(4 * self.qos.batch_max_count())
     }
 
     /// Takes a write, with or without room. After a halt it ends [`Outcome::Unsent`]: at once, or

@@ -74,7 +74,7 @@ options! { @[]
     ordering: OrderingMode[value_name = "per-key|none"],
     /// Records a second; 0 or less is no limit (default none)
     rate: f64[value_name = "N", allow_negative_numbers = true],
-    /// Requests in flight (default 64; 1 to 10000)
+    /// Requests in flight (default 64, Bigtable 16; 1 to 10000)
     max_parallelism: count(usize),
     /// Start at 500 writes a second and add 50% every 5 minutes (default on for the real Firestore)
     ramp_up: switch[value_name = "on|off"],
@@ -136,7 +136,7 @@ impl QosBuilder {
         Ok(Qos {
             ordering: self.ordering.unwrap_or_default(),
             rate: self.rate.filter(|rate| *rate > 0.0 && rate.is_finite()),
-            max_parallelism: checked!(count, max_parallelism, 64, 10_000),
+            max_parallelism: checked!(count, max_parallelism, profile.max_parallelism, 10_000),
             ramp_up: self.ramp_up.unwrap_or(profile.ramp_up),
             request_timeout: checked!(time, request_timeout, 30 * SECOND, MILLISECOND, 60 * MINUTE),
             give_up_after: checked!(time, give_up_after, 10 * MINUTE, MILLISECOND, 365 * DAY),

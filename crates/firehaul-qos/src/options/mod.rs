@@ -69,6 +69,8 @@ impl QosError {
 pub struct Profile {
     /// The default of `ramp_up`.
     pub ramp_up: bool,
+    /// The default for `max_parallelism`.
+    pub max_parallelism: usize,
     /// The default of `initial_backoff`.
     pub initial_backoff: Duration,
     /// The default of `batch_initial_count`.
@@ -90,6 +92,7 @@ impl Default for Profile {
         let request_bytes = 19 << 19; // 9.5 MiB
         Self {
             ramp_up: true,
+            max_parallelism: 64,
             initial_backoff: Duration::from_secs(5),
             batch_initial_count: 20,
             batch_max_count: 500,

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use firehaul_qos::Safety;
 use prost::Message;
-use prost::encoding::{encoded_len_varint, message};
+use prost::encoding::{int64, message};
 
 use super::field::{entry, mutation, set_cell};
 use super::proto::mutation::{
@@ -33,8 +33,14 @@ pub(super) fn encode_record(record: &Record, head: &Head<'_>) -> Result<Draft, I
         Key::Id(text) => text.as_bytes(),
         Key::Bytes(bytes) => bytes,
     };
-    let out = Vec::with_capacity(key.len() + record.size_hint() + 12 * record.value_count());
-    let mut row = Row { out, mutations: 0, adds: false, timestamp: head.timestamp };
+    let out = Vec::with_capacity(key.len() + record.size_hint() + 8 * record.value_count());
+    let mut row = Row {
+        out,
+        mutations: 0,
+        adds: false,
+        timestamp: head.timestamp,
+        stamped: Stamped::new(head.timestamp),
+    };
     row.out.put_bytes(entry::ROW_KEY, key);
     if let Some(condition) = head.condition {
         return Err(
@@ -92,6 +98,22 @@ struct Row {
     mutations: usize,
     adds: bool,
     timestamp: i64,
+    stamped: Stamped,
+}
+
+/// The last cell's timestamp as a field of `SetCell`, since the next cell's is nearly always the same.
+struct Stamped {
+    micros: i64,
+    field: [u8; 16],
+    len: usize,
+}
+
+impl Stamped {
+    fn new(micros: i64) -> Self {
+        let mut field = [0; 16];
+        int64::encode(set_cell::TIMESTAMP, &micros, &mut &mut field[..]);
+        Self { micros, field, len: int64::encoded_len(set_cell::TIMESTAMP, &micros) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -134,7 +156,7 @@ impl Row {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn column(&mut self, family: &[u8], qualifier: &[u8], field: Field<'_>) -> Result<(), Invalid> {
         let qualifier = unescape(qualifier, field)?;
         if qualifier.len() > MAX_QUALIFIER_BYTES {
@@ -231,7 +253,7 @@ impl Row {
     }
 
     /// The hot path, so its lengths are worked out first and nothing has to move.
-    #[inline]
+    #[inline(always)]
     fn set(
         &mut self,
         column: Column<'_>,
@@ -242,15 +264,18 @@ impl Row {
         if value.len() > MAX_VALUE_BYTES {
             return Err(field.invalid("is over Bigtable's limit of 100 MiB for a cell; split it"));
         }
+        if timestamp != self.stamped.micros {
+            self.stamped = Stamped::new(timestamp);
+        }
         let len = field_len(column.family.len())
             + field_len(column.qualifier.len())
-            + (1 + encoded_len_varint(timestamp as u64))
+            + self.stamped.len
             + field_len(value.len());
         self.out.put_header(entry::MUTATION, field_len(len));
         self.out.put_header(mutation::SET_CELL, len);
         self.out.put_bytes(mutation::FAMILY, column.family);
         self.out.put_bytes(set_cell::QUALIFIER, column.qualifier);
-        self.out.put_varint(set_cell::TIMESTAMP, timestamp as u64);
+        self.out.put_short(&self.stamped.field, self.stamped.len);
         self.out.put_bytes(set_cell::VALUE, value);
         self.mutations += 1;
         Ok(())

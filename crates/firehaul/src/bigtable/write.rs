@@ -140,6 +140,7 @@ impl Store for Bigtable {
     fn profile(&self) -> Profile {
         Profile {
             ramp_up: false,
+            max_parallelism: 16,
             initial_backoff: Duration::from_millis(100),
             batch_initial_count: 100,
             batch_max_count: 1000,

@@ -7,7 +7,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 use super::{Block, Unparsed};
 use crate::record::{Invalid, Record};
 
-const READ_SIZE: usize = 256 << 10;
+const READ_SIZE: usize = 128 << 10;
 
 /// How much of a line that is too long goes in its dead letter.
 const KEPT_OF_LONG_LINE: usize = 1024;

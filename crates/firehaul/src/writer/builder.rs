@@ -89,7 +89,7 @@ impl WriterBuilder {
         let request_timeout = qos.request_timeout();
         let shared = Arc::new(Shared {
             encoder: Encoder::new(self.database, self.rules, self.keeps_records),
-            state: Mutex::new(State::new(qos, self.on_failure.is_none())),
+            state: Mutex::new(State::new(qos, self.on_failure.is_none(), !self.inputs.is_empty())),
             changed: Default::default(),
         });
         let driver = Driver {

@@ -53,6 +53,9 @@ impl Driver {
                         .push((batch, request(store, &state.engine, batch, self.request_timeout)));
                 }
                 ended.extend(std::iter::from_fn(|| state.engine.poll_outcome()));
+                if !requests.is_empty() {
+                    state.wake_waiters();
+                }
                 (requests, state.engine.poll_timeout())
             };
             for (batch, request) in requests {

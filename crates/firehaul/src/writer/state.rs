@@ -76,6 +76,7 @@ pub(super) struct State {
     pub(super) extra_bytes: usize,
     max_extra_bytes: usize,
     stops_at_failure: bool,
+    source_can_wait: bool,
     /// No more writes are taken. The driver ends once all have their outcome.
     pub(super) closing: bool,
     pub(super) error: Option<Error>,
@@ -88,7 +89,7 @@ pub(super) struct State {
 pub(super) const REFUSAL_OVERHEAD: usize = 1024;
 
 impl State {
-    pub(super) fn new(qos: Qos, stops_at_failure: bool) -> Self {
+    pub(super) fn new(qos: Qos, stops_at_failure: bool, source_can_wait: bool) -> Self {
         Self {
             max_extra_bytes: qos.buffer_max_bytes().div_ceil(2),
             engine: Engine::new(qos, fastrand::u64(..), now()),
@@ -98,6 +99,7 @@ impl State {
             summary: Summary::default(),
             extra_bytes: 0,
             stops_at_failure,
+            source_can_wait,
             closing: false,
             error: None,
             started: now(),
@@ -109,7 +111,8 @@ impl State {
     /// Ready when a write can be taken, or with the writer's error once it has stopped.
     #[inline]
     pub(super) fn poll_room(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
-        if !self.closing && self.engine.has_room() && self.extra_bytes < self.max_extra_bytes {
+        let is_full = !self.engine.has_room() || self.extra_bytes >= self.max_extra_bytes;
+        if !(self.closing || is_full || self.source_can_wait && self.engine.is_stocked()) {
             return Poll::Ready(Ok(()));
         }
         self.poll_end(cx).map(|result| result.and(Err(Error::Closed)))
