@@ -36,7 +36,9 @@ impl Bigtable {
             let mut replies = self.0.connection.call(call).await?;
             sent = replies.sent();
             keep_cookies(&mut cookies, &replies.headers);
-            while let Some(reply) = replies.next_message().await? {
+            while let Some(mut reply) = replies.next_message::<proto::MutateRowsResponse>().await? {
+                let statuses = reply.entries.iter_mut().filter_map(|entry| entry.status.as_mut());
+                statuses.for_each(|one| replies.redact(one));
                 began |= tally.add(reply);
             }
             keep_cookies(&mut cookies, &replies.headers);

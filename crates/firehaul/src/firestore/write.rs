@@ -35,6 +35,7 @@ impl Firestore {
             // A status is known only by its position, so none of these can be trusted.
             status.clear();
         }
+        status.iter_mut().for_each(|one| replies.redact(one));
         let verdicts = match status.is_empty() && request.entries > 0 {
             true => Verdicts::All(no_status()),
             false => Verdicts::Each(

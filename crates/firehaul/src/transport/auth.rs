@@ -1,5 +1,6 @@
 //! Application Default Credentials. Emulators get a fixed word and never a token.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,9 @@ use super::{Fate, Fault, Route};
 use crate::{Settings, Status};
 
 pub(super) const SIGN_IN: &str = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a credentials file";
+
+const NOTHING_FOUND: &str =
+    "no credentials file was found, and no metadata server answered with a token";
 
 /// Off Google's network, the search for a metadata server hangs rather than fails.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -48,8 +52,6 @@ impl Auth {
             ));
         };
         let fault = |fate, cause: &str| {
-            // A token endpoint's reply may repeat the secret that it was sent.
-            let cause = cause.split(", body=<").next().unwrap_or_default();
             Fault::local(
                 fate,
                 Status::new(
@@ -58,13 +60,17 @@ impl Auth {
                 ),
             )
         };
-        let (credentials, generation) = {
+        let (credentials, generation, given) = {
             let mut state = shared.lock();
             let credentials =
                 state.credentials.clone().map_or_else(|| Builder::default().build(), Ok);
             let credentials =
                 credentials.map_err(|error| fault(Fate::Fatal, &error.to_string()))?;
-            (state.credentials.insert(credentials).clone(), state.generation)
+            (state.credentials.insert(credentials).clone(), state.generation, state.given)
+        };
+        let no_token = |fate, cause: &str| match given || credentials_file().is_some() {
+            true => fault(fate, cause),
+            false => fault(fate, &format!("{NOTHING_FOUND}: {cause}")),
         };
         match tokio::time::timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
             Ok(Ok(CacheableResource::New { data: headers, .. })) => {
@@ -74,9 +80,11 @@ impl Auth {
             Ok(Ok(CacheableResource::NotModified)) => {
                 Err(fault(Fate::Fatal, "they gave no headers"))
             }
-            Ok(Err(error)) if error.is_transient() => Err(fault(Fate::NeverLeft, &causes(&error))),
-            Ok(Err(error)) => Err(fault(Fate::Fatal, &causes(&error))),
-            Err(_) => Err(fault(Fate::NeverLeft, "no token came in time")),
+            Ok(Err(error)) if error.is_transient() => {
+                Err(no_token(Fate::NeverLeft, &causes(&error)))
+            }
+            Ok(Err(error)) => Err(no_token(Fate::Fatal, &causes(&error))),
+            Err(_) => Err(no_token(Fate::NeverLeft, "no token came in time")),
         }
     }
 }
@@ -119,6 +127,16 @@ impl Grant {
     }
 }
 
+/// The file that Application Default Credentials come from, by <https://google.aip.dev/auth/4110>.
+fn credentials_file() -> Option<PathBuf> {
+    let (root, folder) = if cfg!(windows) { ("APPDATA", "") } else { ("HOME", ".config") };
+    std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS").map(PathBuf::from).or_else(|| {
+        let folder = PathBuf::from(std::env::var_os(root)?).join(folder);
+        Some(folder.join("gcloud/application_default_credentials.json"))
+            .filter(|path| path.exists())
+    })
+}
+
 /// The project that the environment names or, for the real service, the credentials file.
 pub(crate) fn default_project(route: &Route) -> Option<String> {
     let named =
@@ -127,8 +145,7 @@ pub(crate) fn default_project(route: &Route) -> Option<String> {
         .iter()
         .find_map(named)
         .or_else(|| {
-            let path = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS")
-                .filter(|_| !route.is_emulator())?;
+            let path = credentials_file().filter(|_| !route.is_emulator())?;
             let file: serde_json::Value =
                 serde_json::from_slice(&std::fs::read(path).ok()?).ok()?;
             Some(file["project_id"].as_str()?.to_owned())

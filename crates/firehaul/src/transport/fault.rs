@@ -130,7 +130,8 @@ pub(crate) fn retry_delay(status: &rpc::Status) -> Option<Duration> {
 /// The last two links of an error's chain, which are the ones that say something.
 pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
     let mut chain: Vec<_> = std::iter::successors(Some(error), |&error| error.source())
-        .map(ToString::to_string)
+        // A token endpoint's reply may repeat the secret that it was sent.
+        .map(|link| link.to_string().split(", body=<").next().unwrap_or_default().to_owned())
         .collect();
     chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
     chain[chain.len().saturating_sub(2)..].join(": ")

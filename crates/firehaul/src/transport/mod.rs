@@ -9,6 +9,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use googleapis_tonic_google_rpc::google::rpc;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -278,6 +279,13 @@ impl Replies {
         message.map_err(|error| {
             self.fault(tonic::Status::internal(format!("the reply is malformed: {error}")))
         })
+    }
+
+    /// Takes this call's token out of one write's status, which may go into a dead letter.
+    pub(crate) fn redact(&self, status: &mut rpc::Status) {
+        if !status.message.is_empty() {
+            status.message = self.grant.redact(&status.message);
+        }
     }
 
     /// When the request left.
