@@ -14,6 +14,9 @@ use crate::record::{Field, Fields, Invalid, Kind, Record, Span, Value};
 /// Every value takes at least a byte of a 1 MiB document, and a row's write has at most 100,000 cells.
 const MAX_VALUES: usize = 1 << 20;
 
+pub(super) const ARRAY: &str =
+    "a JSON array, not JSON Lines; give each record a line of its own, as `jq -c '.[]'` does";
+
 impl Record {
     /// Replaces the fields with those of a JSON object.
     pub fn parse_json(&mut self, json: &str) -> Result<(), Invalid> {
@@ -103,13 +106,13 @@ impl Stop {
 
 impl Parser<'_> {
     fn object(&mut self) -> Result<(), Stop> {
-        if self.jiter.peek()? != Peek::Object {
-            return Err(Invalid::new(
-                "not a JSON object: give each record one line, from `{` to `}`",
-            )
-            .into());
+        match self.jiter.peek()? {
+            Peek::Object => self.fields()?,
+            Peek::Array => Err(Invalid::new(ARRAY))?,
+            _ => {
+                Err(Invalid::new("not a JSON object: give each record one line, from `{` to `}`"))?
+            }
         }
-        self.fields()?;
         Ok(self.jiter.finish()?)
     }
 

@@ -69,6 +69,9 @@ impl<R: Read> Splitter<R> {
         if text.is_empty() {
             return Ok(None);
         }
+        if self.next_line == 1 {
+            refuse_indented_json(&text)?;
+        }
         let block = Lines::new(text, self.next_line);
         self.next_line = block.next_line;
         Ok(Some(Box::new(block)))
@@ -97,6 +100,19 @@ impl<R: Read> Iterator for Splitter<R> {
     fn next(&mut self) -> Option<Self::Item> {
         self.next_block().transpose()
     }
+}
+
+/// Read by lines, such a file would give some of its inner objects as if they were records.
+fn refuse_indented_json(start: &[u8]) -> io::Result<()> {
+    let first_line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
+    let cause = match first_line.unwrap_or_default().trim_ascii_end() {
+        b"[" | b"[{" => super::json::ARRAY,
+        b"{" => {
+            "pretty-printed JSON, not JSON Lines; put each record on one line, as `jq -c .` does"
+        }
+        _ => return Ok(()),
+    };
+    Err(io::Error::new(io::ErrorKind::InvalidData, cause))
 }
 
 struct Lines {
