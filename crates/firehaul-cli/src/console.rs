@@ -39,9 +39,12 @@ impl Console {
         let rate = meter.rate(summary.seconds, done);
         let mut parts = vec![format!("{} written", HumanCount(summary.written))];
         if done > summary.written {
-            parts.push(format!("{} not", HumanCount(done - summary.written)));
+            parts.push(format!("{} not written", HumanCount(done - summary.written)));
         }
-        parts.push(format!("{}/s", HumanCount(rate.round() as u64)));
+        parts.push(match rate < 10.0 {
+            true => format!("{rate:.1}/s"),
+            false => format!("{}/s", HumanCount(rate.round() as u64)),
+        });
         let total = progress.expected.map(|expected| expected.max(summary.read));
         if let Some(left) =
             total.and_then(|total| Duration::try_from_secs_f64((total - done) as f64 / rate).ok())
@@ -98,6 +101,11 @@ impl Meter {
         let (then, before) = self.0[0];
         if seconds > then { (done - before) as f64 / (seconds - then) } else { 0.0 }
     }
+}
+
+/// "1 write", "2,000 writes".
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 /// A duration with no more digits than anyone wants.

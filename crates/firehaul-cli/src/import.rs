@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use firehaul::job::{self, FailureListener, Forecast, Input, Monitor, Options, Rehearsal};
+use firehaul::job::{
+    self, Billable, FailureListener, Forecast, Input, Monitor, Options, Rehearsal,
+};
 use firehaul::{Address, Database, Error, QosBuilder, Rules};
-use indicatif::HumanCount;
 
-use crate::console::{Console, rounded};
+use crate::console::{Console, counted, rounded};
 use crate::flags::ConnectionFlags;
 use crate::run::{self, Exit};
 
@@ -120,14 +121,17 @@ fn show_failures(console: &Console, most: u64) -> FailureListener {
     })
 }
 
-fn show_forecast(console: &Console, Forecast { writes, deletes, least_duration, .. }: Forecast) {
+fn show_forecast(console: &Console, Forecast { billable, least_duration, .. }: Forecast) {
     console.say("This was a rehearsal: limits were checked, preconditions and tables taken as met, and the writes discarded.");
-    let (writes, deletes) = (HumanCount(writes), HumanCount(deletes));
-    let time = match least_duration.is_zero() {
-        true => "no ramp-up or rate limit holds it back".into(),
-        false => format!("under ramp-up and --rate it takes at least {}", rounded(least_duration)),
-    };
-    console.say(format_args!(
-        "The real job has {writes} billable writes and {deletes} deletes; {time}."
-    ));
+    if let Some(Billable { writes, deletes, .. }) = billable {
+        let (writes, deletes) = (counted(writes, "write"), counted(deletes, "delete"));
+        console.say(format_args!("Firestore would bill {writes} and {deletes}."));
+    }
+    match least_duration.is_zero() {
+        true => console.say("No ramp-up or rate limit holds the real job back."),
+        false => console.say(format_args!(
+            "Under ramp-up and --rate, the real job takes at least {}.",
+            rounded(least_duration)
+        )),
+    }
 }

@@ -27,7 +27,7 @@ pub(crate) async fn watch<T>(
     let mut signals = Signals::new();
     let on_signals = async {
         signals.next().await;
-        console.say("Stopping once the requests in flight are answered. Press Ctrl-C again to quit at once.");
+        console.say("Stopping after the requests in flight. Press Ctrl-C again to quit at once.");
         monitor.interrupt();
         signals.next().await;
         std::process::exit(Exit::Interrupted as i32)

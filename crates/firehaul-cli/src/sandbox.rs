@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use firehaul_sandbox::{Config, Sandbox};
+use indicatif::HumanCount;
 
-use crate::console::Console;
+use crate::console::{Console, counted};
 use crate::run::{Exit, Signals};
 
 pub(crate) async fn serve(config: Config) -> Exit {
@@ -28,8 +29,10 @@ pub(crate) async fn serve(config: Config) -> Exit {
     signals.next().await;
     let stats = sandbox.stats();
     console.say(format_args!(
-        "{} requests: {} writes applied, {} refused.",
-        stats.requests, stats.applied, stats.refused
+        "{}: {} applied, {} refused.",
+        counted(stats.requests, "request"),
+        counted(stats.applied, "write"),
+        HumanCount(stats.refused)
     ));
     Exit::Done
 }

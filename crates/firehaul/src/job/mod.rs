@@ -17,7 +17,7 @@ pub use self::import::import;
 pub use self::input::Input;
 use self::input::Meter;
 #[cfg(feature = "rehearse")]
-pub use self::rehearsal::{Forecast, Rehearsal};
+pub use self::rehearsal::{Billable, Forecast, Rehearsal};
 use crate::{Database, Error, Failure, Rules, Summary, Writer, WriterBuilder};
 
 /// Hears of a record that failed or is in doubt.

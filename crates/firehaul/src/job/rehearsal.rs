@@ -21,12 +21,20 @@ pub struct Rehearsal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Forecast {
-    /// Billable writes.
-    pub writes: u64,
-    /// Billable deletes.
-    pub deletes: u64,
+    /// What Firestore would bill. Bigtable bills by the node, not by the write.
+    pub billable: Option<Billable>,
     /// The least time that ramp-up and the rate limit allow.
     pub least_duration: Duration,
+}
+
+/// Operations that Firestore charges for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Billable {
+    /// Documents set, merged, created or updated.
+    pub writes: u64,
+    /// Documents deleted.
+    pub deletes: u64,
 }
 
 impl Rehearsal {
@@ -64,9 +72,9 @@ impl Rehearsal {
     /// The cost of a job that wrote this many records.
     pub fn forecast(&self, written: u64) -> Forecast {
         let stats = self.sandbox.stats();
+        let billable = Billable { writes: stats.applied - stats.deletes, deletes: stats.deletes };
         Forecast {
-            writes: stats.applied - stats.deletes,
-            deletes: stats.deletes,
+            billable: matches!(self.target, Database::Firestore(_)).then_some(billable),
             least_duration: self.real.least_duration(written),
         }
     }
