@@ -1,0 +1,114 @@
+//! The command while it runs: pipes, progress, signals and `firehaul sandbox`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command};
+
+use firehaul_sandbox::Action;
+
+use crate::support::{STORES, Scene, USERS, eventually, finish, record, records, run};
+
+fn signal(child: &Child, name: &str) {
+    let kill = format!("kill -s {name} {}", child.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
+/// Reads standard error up to the first line with these words, and leaves the rest.
+fn wait_for_line(child: &mut Child, words: &str) -> String {
+    let lines = BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines();
+    lines.map(Result::unwrap).find(|line| line.contains(words)).unwrap()
+}
+
+#[test]
+fn records_leave_while_the_pipe_stays_open() {
+    for address in STORES {
+        let scene = Scene::new();
+        let mut child = scene.command(&format!("import - {address} --json")).spawn().unwrap();
+        for key in 1..=3 {
+            child.stdin.as_ref().unwrap().write_all(record(address, key).as_bytes()).unwrap();
+            eventually(|| scene.keys().len() == key);
+        }
+        assert!(child.try_wait().unwrap().is_none());
+        assert_eq!(finish(child).exits(0).counts(), [3, 0, 0, 0]);
+    }
+}
+
+#[test]
+fn a_failure_stops_the_job_though_the_pipe_stays_open() {
+    let scene = Scene::new();
+    let mut child = scene.command(&format!("import - {USERS}")).spawn().unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    pipe.write_all(b"oops\n").unwrap();
+    finish(child).exits(1).says("-:1: ");
+}
+
+#[test]
+fn progress_lines_name_the_limit_and_give_an_eta_only_for_files() {
+    let scene = Scene::new();
+    scene.write("in", records(USERS, 5000));
+    let start =
+        |input| scene.command(&format!("import {input} {USERS} --rate 20")).spawn().unwrap();
+    let [file, pipe] = ["in", "-"].map(start).map(|mut child| {
+        let line = wait_for_line(&mut child, "limited by");
+        signal(&child, "TERM");
+        let _open = child.stdin.take();
+        finish(child).exits(130).never_says("\u{1b}");
+        line
+    });
+    assert!(file.contains("%: ") && file.contains("ETA"), "{file}");
+    assert!(file.ends_with("limited by the rate limit"), "{file}");
+    assert_eq!(pipe, "0 written, 0.0/s, limited by the input");
+}
+
+#[test]
+fn ctrl_c_exits_130_with_true_counts() {
+    let scene = Scene::new();
+    scene.write("in", records(USERS, 5000));
+    let child = scene.command(&format!("import in {USERS} --rate 20 --json")).spawn().unwrap();
+    eventually(|| scene.sandbox.stats().applied > 0);
+    signal(&child, "INT");
+    let [written, failed, in_doubt, unsent] = finish(child).exits(130).says("Interrupted").counts();
+    assert_eq!([written, failed, in_doubt], [scene.keys().len() as u64, 0, 0]);
+    assert!(unsent > 0);
+}
+
+#[test]
+fn a_second_ctrl_c_does_not_wait_for_a_silent_server() {
+    let scene = Scene::new();
+    scene.sandbox.intercept(|_| Action::Hang);
+    scene.write("in", record(USERS, "a"));
+    let mut child = scene.command(&format!("import in {USERS}")).spawn().unwrap();
+    eventually(|| scene.sandbox.stats().in_flight > 0);
+    signal(&child, "INT");
+    wait_for_line(&mut child, "Press Ctrl-C again");
+    signal(&child, "INT");
+    finish(child).exits(130).never_says("Interrupted:");
+}
+
+#[test]
+fn the_sandbox_command_serves_both_stores_at_the_variables_that_it_prints() {
+    let scene = Scene::new();
+    let mut server = scene.command("sandbox --latency 1ms").spawn().unwrap();
+    let exports = BufReader::new(server.stdout.take().unwrap()).lines().take(2);
+    let exports: Vec<_> = exports.map(Result::unwrap).collect();
+    let imports = STORES.map(|address| {
+        scene.write("in", records(address, 2));
+        let variables =
+            exports.iter().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+        run(scene.command(&format!("import in {address}")).envs(variables))
+    });
+    signal(&server, "INT");
+    finish(server).exits(0).says("4 writes applied, 0 refused");
+    for import in imports {
+        import.exits(0);
+    }
+}
+
+#[test]
+fn the_sandbox_command_explains_a_taken_port_and_a_wrong_share() {
+    let scene = Scene::new();
+    scene
+        .run(&format!("sandbox --port {}", scene.sandbox.address().port()))
+        .exits(1)
+        .says("--port");
+    scene.run("sandbox --lost 2").exits(2).says("--lost").says("0 to 1");
+}
