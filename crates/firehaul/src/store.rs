@@ -234,6 +234,6 @@ pub(crate) fn verdict_of_entry(code: i32, message: &str) -> Verdict<Status> {
     verdict(Status::new(code, message))
 }
 
-pub(crate) fn no_status() -> Verdict<Status> {
-    Verdict::Unanswered(Status::new(tonic::Code::Unknown, "the service gave this write no status"))
+pub(crate) fn no_status() -> Status {
+    Status::new(tonic::Code::Unknown, "the service gave this write no status")
 }

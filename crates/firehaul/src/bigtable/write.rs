@@ -57,7 +57,7 @@ impl Bigtable {
                 }
                 interpret(verdict_of_fault(&fault))
             },
-            |()| no_status(),
+            |()| Verdict::Unanswered(no_status()),
         );
         let verdicts = match began {
             true => Verdicts::Each(

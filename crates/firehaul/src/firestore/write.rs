@@ -1,6 +1,6 @@
 //! BatchWrite.
 
-use firehaul_qos::{Profile, Reply, Verdicts};
+use firehaul_qos::{Profile, Reply, Verdict, Verdicts};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use googleapis_tonic_google_rpc::google::rpc;
@@ -37,7 +37,8 @@ impl Firestore {
         }
         status.iter_mut().for_each(|one| replies.redact(one));
         let verdicts = match status.is_empty() && request.entries > 0 {
-            true => Verdicts::All(no_status()),
+            // Like a timeout, this must make requests smaller, or a large one might never be answered whole.
+            true => Verdicts::All(Verdict::TimedOut(no_status())),
             false => Verdicts::Each(
                 status.iter().map(|one| verdict_of_entry(one.code, &one.message)).collect(),
             ),

@@ -107,3 +107,11 @@ on_both_stores! {
         }
     }
 }
+
+on_both_stores! {
+    async fn a_job_ends_though_most_large_replies_lack_a_status(store) {
+        let rig = Rig::with(store, Config { missing: 0.05, latency: 50 * MILLISECOND, ..Config::default() }).await;
+        assert_eq!(run(rig.writer(), rig.numbered(2000)).await, [2000, 0, 0, 0]);
+        assert_eq!(rig.stored(), 2000);
+    }
+}
