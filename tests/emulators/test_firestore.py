@@ -159,8 +159,9 @@ def test_a_named_database_gets_the_writes_and_the_references(run_import, project
 
 
 def test_a_record_that_the_emulator_refuses_costs_that_record_alone(run_import, users, db):
-    db.document("users/7").set({"n": "first"})
-    records = [{"__name__": str(n), "n": n} for n in range(50)]
-    outcome = run_import(records, users, "--op", "create", status=3)
-    assert outcome.errors == {8: "ALREADY_EXISTS"}
-    assert stored(db) == {str(n): {"n": n} for n in range(50)} | {"7": {"n": "first"}}
+    # firehaul passes the service's reserved maps through, so only the emulator can judge this one.
+    records = [{"__name__": str(n), "n": {"__regex__": n} if n == 7 else n} for n in range(50)]
+    outcome = run_import(records, users, status=3)
+    assert outcome.errors == {8: "INVALID_ARGUMENT"}
+    assert 'users/7" failed with' in outcome.stderr
+    assert stored(db) == {str(n): {"n": n} for n in range(50) if n != 7}

@@ -75,6 +75,7 @@ fn a_message_cannot_drive_the_terminal() {
 fn json_that_is_not_in_lines_is_named_and_none_of_it_is_written() {
     for (input, status, cause) in [
         ("[{\"a\":1},{\"a\":2}]", 3, "a JSON array"),
+        ("{\"a\":1}\r{\"a\":2}\r", 3, "line feed"),
         ("[\r\n{\"a\":1},\r\n{\"a\":2}\r\n]\r\n", 1, "a JSON array"),
         ("\n{\n  \"items\": [\n    {\"a\": 1}\n  ]\n}\n", 1, "pretty-printed"),
     ] {

@@ -5,17 +5,13 @@ use std::process::{Child, Command};
 
 use firehaul_sandbox::Action;
 
-use crate::support::{STORES, Scene, USERS, eventually, finish, record, records, run};
+use crate::support::{
+    STORES, Scene, USERS, eventually, finish, record, records, run, wait_for_line,
+};
 
 fn signal(child: &Child, name: &str) {
     let kill = format!("kill -s {name} {}", child.id());
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-}
-
-/// Reads standard error up to the first line with these words, and leaves the rest.
-fn wait_for_line(child: &mut Child, words: &str) -> String {
-    let lines = BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines();
-    lines.map(Result::unwrap).find(|line| line.contains(words)).unwrap()
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A folder, a sandbox, and the command pointed at both.
 
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -99,6 +100,12 @@ pub(crate) fn finish(child: Child) -> Ended {
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Ended { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// Reads standard error up to the first line with these words, and leaves the rest.
+pub(crate) fn wait_for_line(child: &mut Child, words: &str) -> String {
+    let lines = BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines();
+    lines.map(Result::unwrap).find(|line| line.contains(words)).unwrap()
 }
 
 /// Waits for what another process does. The limit only turns a hang into a failure.

@@ -98,6 +98,12 @@ impl Stop {
             true => {
                 "the line is cut short, or the record goes on over several lines; give each record one whole line"
             }
+            false
+                if error.error_type
+                    == JiterErrorType::JsonError(JsonErrorType::TrailingCharacters) =>
+            {
+                "end each record with a line feed, and nothing else"
+            }
             false => "mend the line",
         };
         Invalid::new(format!("not valid JSON at column {column} ({}): {advice}", error.error_type))

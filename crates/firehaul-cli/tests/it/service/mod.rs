@@ -8,7 +8,9 @@ use firehaul_sandbox::{Action, Call, Fate};
 use tonic::{Code, Status};
 
 use self::cloud::{Cloud, SECRET, certify};
-use crate::support::{Ended, STORES, TABLE, USERS, eventually, finish, record, records, run};
+use crate::support::{
+    Ended, STORES, TABLE, USERS, eventually, finish, record, records, run, wait_for_line,
+};
 
 fn token(call: &Call) -> &str {
     call.header("authorization").unwrap()
@@ -64,10 +66,13 @@ fn with_no_file_the_token_comes_from_the_metadata_server() {
 fn ramp_up_is_on_by_default_only_for_the_real_firestore() {
     // Shared among 500 workers, ramp-up allows one write a second, so it is the limit on any machine.
     let flags = "--hint-max-num-workers 500";
-    let cloud = with_records(USERS, 8);
-    run(&mut cloud.import(&format!("in {USERS} {flags}"))).exits(0).says("limited by ramp-up");
+    let cloud = with_records(USERS, 50);
+    let mut child = cloud.import(&format!("in {USERS} {flags}")).spawn().unwrap();
+    wait_for_line(&mut child, "limited by ramp-up");
+    child.kill().unwrap();
+    finish(child);
     cloud.scene.run(&format!("import in {USERS} {flags}")).exits(0).never_says("ramp-up");
-    cloud.scene.write("in", records(TABLE, 8));
+    cloud.scene.write("in", records(TABLE, 50));
     run(&mut cloud.import(&format!("in {TABLE} {flags}"))).exits(0).never_says("ramp-up");
 }
 
