@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// Timers fire late. A caller no later than this keeps its place in the schedule, so that lateness
 /// does not lower the rate; a later one was idle, and starts afresh.
-const LATENESS: Duration = Duration::from_millis(30);
+pub(crate) const LATENESS: Duration = Duration::from_millis(30);
 
 /// No wait is longer, so that a tiny rate cannot overflow an [`Instant`].
 pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);

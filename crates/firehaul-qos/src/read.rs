@@ -61,7 +61,7 @@ impl ReadThrottle {
             return Err(until);
         }
         if let Some(until) = self.requests.busy_until(now) {
-            self.throttle.on_binding();
+            self.throttle.on_binding(until);
             return Err(until);
         }
         if self.breaker.is_open() {

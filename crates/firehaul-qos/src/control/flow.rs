@@ -17,8 +17,8 @@ impl FlowControl {
         self.ceiling
     }
 
-    /// `delivered` is the rate that the hint's factor refers to.
-    pub(super) fn on_answer(&mut self, now: Instant, hint: Option<RateHint>, delivered: f64) {
+    /// `offered` is the rate that the hint's factor refers to.
+    pub(super) fn on_answer(&mut self, now: Instant, hint: Option<RateHint>, offered: f64) {
         if self.settled_until.is_some_and(|until| now < until) {
             return;
         }
@@ -28,9 +28,10 @@ impl FlowControl {
         };
         let factor = hint.factor.clamp(0.7, 1.3);
         let base = match self.ceiling {
-            // A ceiling far above what is delivered would take many periods to bite.
-            Some(ceiling) => ceiling.min(1.5 * delivered).max(0.7 * ceiling),
-            None if factor < 1.0 => delivered,
+            // A ceiling far above the real rate would take many periods to bite.
+            Some(ceiling) if factor < 1.0 => offered.clamp(ceiling / 2.0, ceiling),
+            Some(ceiling) => ceiling.min((2.0 * offered).max(ceiling / factor)),
+            None if factor < 1.0 => offered,
             None => return,
         };
         self.ceiling = Some((base * factor).max(1.0));

@@ -3,8 +3,11 @@
 //! A service shows overload by refusing, by queueing, by advising or by falling silent, and there
 //! is one small controller for each: [`Throttle`], [`Window`], [`FlowControl`] and [`Breaker`].
 
+mod background;
 mod breaker;
+mod counts;
 mod flow;
+mod meter;
 mod ramp_up;
 mod samples;
 mod throttle;
@@ -123,13 +126,14 @@ impl Controller {
         }
         Ok(match is_trial {
             true => Permit::Batch { entries: 1, writes: 1 },
-            false => Permit::Batch { entries, writes: self.paced_batch() },
+            // A hot key has one entry in flight, so its merged writes must last a round trip.
+            false => Permit::Batch { entries, writes: self.paced_writes(2.0).max(entries) },
         })
     }
 
-    pub(crate) fn on_wait(&mut self, limit: Limit) {
-        if limit == Limit::Throttle {
-            self.throttle.on_binding();
+    pub(crate) fn on_wait(&mut self, wait: Wait) {
+        if let Wait { limit: Limit::Throttle, until: Some(until) } = wait {
+            self.throttle.on_binding(until);
         }
     }
 
@@ -192,7 +196,7 @@ impl Controller {
                 took.min(latency),
                 ticket.filled_window,
             );
-            self.flow.on_answer(now, tally.hint, self.throttle.delivered());
+            self.flow.on_answer(now, tally.hint, self.throttle.offered());
         }
         self.samples.add(now, sample);
     }
@@ -213,11 +217,11 @@ impl Controller {
         paces.min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
-    /// As few writes as keep the pace with half of the requests allowed in flight.
-    fn paced_batch(&self) -> usize {
+    /// The writes that the pace allows in that many round trips.
+    fn paced_writes(&self, round_trips: f64) -> usize {
         let Some((rate, _)) = self.pace() else { return usize::MAX };
         let latency = self.latency.unwrap_or_default().as_secs_f64();
-        let seconds = PACED_BATCH_SECONDS.max(2.0 * latency / self.qos.max_parallelism() as f64);
+        let seconds = PACED_BATCH_SECONDS.max(round_trips * latency);
         (rate * seconds).ceil() as usize
     }
 
@@ -229,8 +233,10 @@ impl Controller {
     }
 
     fn batch_size(&self, now: Instant) -> usize {
+        // As few as keep the pace with half of the requests allowed in flight.
+        let paced = self.paced_writes(2.0 / self.qos.max_parallelism() as f64);
         let bound = self.qos.batch_max_count().min(self.window.entries() / window::BATCHES);
-        self.batch_target(now).min(bound).min(self.paced_batch()).max(1)
+        self.batch_target(now).min(bound).min(paced).max(1)
     }
 
     /// The controller's share of the status.
@@ -249,7 +255,7 @@ impl Controller {
                 sampled_writes: sample.applied + sample.refused,
                 sampled_successes: sample.applied,
                 throttle_rate: self.throttle.rate(),
-                background_refusals: self.throttle.background(),
+                background_refusals: self.throttle.background(now),
                 ..Diagnostics::default()
             }),
             ..EngineStatus::default()

@@ -1,27 +1,50 @@
 //! Learns the service's capacity from its refusals.
+//!
+//! There is no pace until refusals come. Then the rate is cut to just under what was accepted, and
+//! regrows along a cubic: quickly back to that peak, slowly across it, and ever faster beyond it.
+//! So it spends most of its time at the capacity, and still finds a larger one within seconds.
 
 use std::time::{Duration, Instant};
 
-const ROUND: Duration = Duration::from_millis(100);
-const CUT: f64 = 0.9;
-const FLOOR: f64 = 1.0;
+use super::background::Background;
+use super::counts::Counts;
+use super::meter::Meter;
+use crate::pacer::LATENESS;
 
-/// Unpaced until the first refusals; then cuts to just under what was delivered, and regrows.
+/// A cut leaves this much of the peak.
+const CUT: f64 = 0.9;
+/// The most that one cut divides the rate by.
+const DEEPEST_CUT: f64 = 4.0;
+/// Writes a second. Failures must keep coming for `give_up_after` to be noticed.
+const FLOOR: f64 = 1.0;
+/// Refusals must last this long to cause a cut.
+const EPISODE: Duration = Duration::from_millis(60);
+/// The shortest time in which the rate doubles above the peak, and on the way to `hurry_to`.
+const DOUBLING: f64 = 0.5;
+const HURRYING: f64 = 0.1;
+/// Where along the curve growth takes off, and where it is as fast as it gets.
+const BRISK: f64 = 0.8;
+const STEEP: f64 = 2.5;
+/// Where refusals too few for a cut send the curve back to, so that a lucky writer does not race
+/// ahead and crowd out those it shares with.
+const GENTLE: f64 = 0.45;
+
 #[derive(Debug)]
 pub(crate) struct Throttle {
     overload_ratio: f64,
     rate: Option<f64>,
-    peak: f64,
+    /// How long the curve takes from the last cut to the capacity that it estimated.
+    seconds_to_peak: f64,
+    /// The place on the curve: -1 after a cut, and 0 at the peak.
+    progress: f64,
+    /// The rate to hurry back to, after cuts that had nothing to do with capacity.
+    hurry_to: f64,
     cut_at: Instant,
-    grown: f64,
-    round_start: Instant,
-    accepted: f64,
-    refused: f64,
-    delivered: f64,
-    was_binding: bool,
-    background: f64,
-    /// The rate before a run of cuts, the refused share at the last of them, and their number.
-    run: Option<(f64, f64, u32)>,
+    bound_until: Instant,
+    /// The replies since more began to be refused than `overload_ratio` allows.
+    episode: Option<(Instant, Counts)>,
+    offered: Meter,
+    background: Background,
 }
 
 impl Throttle {
@@ -29,16 +52,14 @@ impl Throttle {
         Self {
             overload_ratio,
             rate: None,
-            peak: 0.0,
+            seconds_to_peak: 1.0,
+            progress: 0.0,
+            hurry_to: 0.0,
             cut_at: now,
-            grown: 0.0,
-            round_start: now,
-            accepted: 0.0,
-            refused: 0.0,
-            delivered: 0.0,
-            was_binding: false,
-            background: 0.0,
-            run: None,
+            bound_until: now,
+            episode: None,
+            offered: Meter::default(),
+            background: Background::default(),
         }
     }
 
@@ -46,17 +67,18 @@ impl Throttle {
         self.rate
     }
 
-    pub(crate) fn delivered(&self) -> f64 {
-        self.delivered
+    /// Writes answered in a second, lately.
+    pub(crate) fn offered(&self) -> f64 {
+        self.offered.rate()
     }
 
-    pub(crate) fn background(&self) -> f64 {
-        self.background
+    pub(crate) fn background(&self, now: Instant) -> f64 {
+        self.background.share(now)
     }
 
-    /// Work had to wait for this pace.
-    pub(crate) fn on_binding(&mut self) {
-        self.was_binding = true;
+    /// Work has to wait for this pace. A rate that is not reached does not grow.
+    pub(crate) fn on_binding(&mut self, until: Instant) {
+        self.bound_until = until + LATENESS;
     }
 
     pub(crate) fn on_answer(
@@ -66,49 +88,86 @@ impl Throttle {
         accepted: usize,
         refused: usize,
     ) {
+        let reply = Counts::of_reply(accepted, refused);
+        self.offered.add(now, sent, reply.total());
+        // What was sent before the last cut says nothing about the present rate.
         if sent < self.cut_at {
-            self.round_start = now;
             return;
         }
-        self.accepted += accepted as f64;
-        self.refused += refused as f64;
-        let elapsed = now - self.round_start;
-        let total = self.accepted + self.refused;
-        if elapsed < ROUND || (self.refused > 0.0 && self.refused < 3.0 && total < 60.0) {
-            return;
-        }
-        self.delivered = self.accepted / elapsed.as_secs_f64();
-        let share = self.refused / total.max(1.0);
-        if self.refused >= 3.0
-            && total * (1.0 - self.background) > self.overload_ratio * self.accepted
-        {
-            let rate = self.rate.unwrap_or(self.delivered.max(100.0));
-            self.peak =
-                (self.delivered / (1.0 - self.background)).clamp(rate / 2.0, rate).max(FLOOR);
-            self.rate = Some((CUT * self.peak).max(FLOOR));
-            (self.cut_at, self.grown) = (now, 0.0);
-            self.run = match self.run {
-                Some((before, last, 3)) if share < 0.5 && share > 0.7 * last => {
-                    (self.background, self.peak, self.rate) = (share, before, Some(before));
-                    None
-                }
-                Some((before, last, cuts)) if share < 0.5 && share > 0.7 * last => {
-                    Some((before, share, cuts + 1))
-                }
-                _ => Some((self.peak, share, 1)),
-            };
-        } else {
-            self.run = None;
-            self.background =
-                self.background.min(self.background + (share - self.background) / 50.0);
-            if self.was_binding
-                && let Some(rate) = self.rate
-            {
-                self.grown += elapsed.as_secs_f64().min(1.0);
-                let curve = 1.0 + (1.0 - CUT) * (self.grown / 2.0 - 1.0).powi(3);
-                self.rate = Some((self.peak * curve).clamp(rate, 1.5 * rate));
+        self.background.on_answer(reply);
+        let (since, mut counts) = self.episode.take().unwrap_or((now, Counts::default()));
+        counts += reply;
+        let background = self.background.share(now);
+        let excess = counts.total() * (1.0 - background) / self.overload_ratio - counts.accepted;
+        if excess > 0.0 {
+            let is_stray =
+                counts.refusals < 3.0 || (now < since + EPISODE && !self.is_flood(counts));
+            if !is_stray && excess > chance_excess(counts, background) {
+                return self.cut(now, counts);
             }
+            if refused > 0 && background == 0.0 {
+                self.progress = self.progress.min(GENTLE);
+            }
+            self.episode = Some((since, counts));
         }
-        (self.round_start, self.accepted, self.refused, self.was_binding) = (now, 0.0, 0.0, false);
+        if sent <= self.bound_until {
+            self.grow(reply.accepted, now.saturating_duration_since(sent));
+        }
     }
+
+    /// So many refusals that their share is no accident, and waiting for more would be costly.
+    fn is_flood(&self, counts: Counts) -> bool {
+        let a_moment = self.rate.unwrap_or(0.0) / 100.0;
+        counts.refused >= counts.accepted.max(a_moment).max(1000.0)
+    }
+
+    fn cut(&mut self, now: Instant, counts: Counts) {
+        // The pace may not be what limits the job, and then it is no measure of the load.
+        let rate = self.rate.map_or(self.offered(), |rate| rate.min(2.0 * self.offered()));
+        let kept = (1.0 - counts.share()) / (1.0 - self.background.share(now));
+        // A few replies, picked for being bad, overstate the overload. Another cut can follow.
+        let trust =
+            if self.is_flood(counts) { 1.0 } else { counts.replies / (counts.replies + 6.0) };
+        let peak = (rate * (1.0 - trust * (1.0 - kept)).max(1.0 / DEEPEST_CUT)).max(FLOOR);
+        let cut = (CUT * peak).max(FLOOR);
+        // A slow writer is back at its peak sooner than a fast one, which evens out their shares.
+        self.seconds_to_peak = (2.0 + 0.7 * peak.powf(0.2)).min(7.0);
+
+        // An unpaced burst or a flood gives only a rough peak, which is not worth dwelling on.
+        self.progress = match self.rate {
+            None => STEEP,
+            Some(_) if self.is_flood(counts) => BRISK,
+            Some(_) => -1.0,
+        };
+        self.hurry_to = if counts.accepted > 0.0 { 0.0 } else { self.hurry_to.max(rate / 2.0) };
+        if let Some(before) = self.background.on_cut(now, rate, cut) {
+            (self.progress, self.hurry_to) = (STEEP, before);
+        }
+        (self.rate, self.cut_at) = (Some(cut), now);
+    }
+
+    /// Moves along the curve by the time that `accepted` writes take at the present rate.
+    fn grow(&mut self, accepted: f64, latency: Duration) {
+        let Some(rate) = self.rate else { return };
+        let seconds = accepted / rate;
+        let step = seconds / self.seconds_to_peak;
+        let curve = |x: f64| -CUT.ln() * (x.powi(3) + 10.0 * (x - BRISK).max(0.0).powi(3));
+        let along_curve = curve(self.progress + step) - curve(self.progress);
+        self.progress = (self.progress + step).min(STEEP);
+        // Doubling takes at least two round trips, or news of overload would come too late.
+        let doubling =
+            |least: f64| 2f64.ln() * (seconds / least.max(2.0 * latency.as_secs_f64())).min(1.0);
+        let growth = match rate < self.hurry_to {
+            true => doubling(HURRYING),
+            false => along_curve.min(doubling(DOUBLING)),
+        };
+        self.rate = Some(rate * growth.exp());
+    }
+}
+
+/// How many refusals beyond the tolerated share a `background` may bring by chance. Whole requests
+/// vary as much as single writes do, but in larger steps.
+fn chance_excess(counts: Counts, background: f64) -> f64 {
+    let step = if counts.is_by_request() { counts.refused / counts.refusals } else { 1.0 };
+    2.0 + 100.0 * background * step
 }

@@ -61,7 +61,7 @@ pub(super) struct Node<W, E> {
     /// Its place in the order of submission.
     pub(super) number: u64,
     next: Id,
-    /// In a head, the writes in its entry. Zero until it is first sent, and fixed from then on.
+    /// In a head, the writes in its entry. Zero until it is first sent; it never grows after that.
     pub(super) parts: u32,
 }
 
@@ -204,11 +204,17 @@ impl<W: Write, E: Clone> Buffer<W, E> {
                 }
                 _ if self.is_closed => unsent(node),
                 _ => {
+                    // Retries and released writes do not queue behind younger ones: a hot key
+                    // would fill the buffer meanwhile, and a checkpoint waits for the oldest.
+                    let is_older = |first| node.number < self.node(first).number;
+                    let is_new = node.number + 1 == self.submitted;
+                    let goes_first =
+                        node.parts > 0 || (!is_new && self.ready.peek().is_some_and(is_older));
                     return self.ready.push(
                         node.write.lane(),
                         head,
                         node.write.bytes(),
-                        node.parts > 0,
+                        goes_first,
                     );
                 }
             };
@@ -285,6 +291,11 @@ impl<W: Write, E: Clone> Buffer<W, E> {
         }
         self.backing_off += self.node(head).parts as usize;
         self.timers.push(Reverse((due, Timer::Retry(head))));
+    }
+
+    /// Backoffs, and keys that wait for a late attempt.
+    pub(super) fn timer_count(&self) -> usize {
+        self.timers.len()
     }
 
     pub(super) fn next_timer(&self) -> Option<Instant> {

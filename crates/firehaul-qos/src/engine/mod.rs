@@ -19,6 +19,9 @@ const LINGER: Duration = Duration::from_millis(4);
 /// The least that counts as enough, however small the batches are.
 const STOCK_WRITES: usize = 4000;
 
+/// How many keys may wait for a late attempt with no write in the buffer: about 20 MiB of them.
+const HELD_KEYS: usize = 200_000;
+
 /// Names a request from [`Engine::poll_batch`] until [`Engine::handle_reply`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BatchId {
@@ -112,9 +115,13 @@ impl<W: Write, E: Clone> Engine<W, E> {
     }
 
     /// Whether usage is below both `buffer_max_count` and `buffer_max_bytes`.
+    ///
+    /// Room comes back in [`poll_outcome`](Self::poll_outcome) or, after a flood of lost replies,
+    /// in [`poll_batch`](Self::poll_batch).
     pub fn has_room(&self) -> bool {
         self.buffer.count() < self.qos.buffer_max_count()
             && self.buffer.bytes() < self.qos.buffer_max_bytes()
+            && self.buffer.timer_count() < self.buffer.count() + HELD_KEYS
     }
 
     /// Whether enough is ready to send for the next few requests. A source that can wait gains
@@ -156,9 +163,9 @@ impl<W: Write, E: Clone> Engine<W, E> {
         }
         let permit = match self.permit(now)? {
             Ok(permit) => permit,
-            Err(Wait { limit, .. }) => {
-                self.controller.on_wait(limit);
-                self.throttled.waiting = Some((now, limit));
+            Err(wait) => {
+                self.controller.on_wait(wait);
+                self.throttled.waiting = Some((now, wait.limit));
                 return None;
             }
         };

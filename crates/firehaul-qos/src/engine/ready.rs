@@ -29,15 +29,14 @@ impl Ready {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, lane: u64, head: Id, bytes: usize, is_retry: bool) {
+    pub(super) fn push(&mut self, lane: u64, head: Id, bytes: usize, goes_first: bool) {
         let index = self.lanes.iter().position(|known| known.lane == lane).unwrap_or_else(|| {
             self.lanes.retain(|known| !known.heads.is_empty());
             self.lanes.push_back(Lane { lane, heads: VecDeque::new() });
             self.lanes.len() - 1
         });
         let heads = &mut self.lanes[index].heads;
-        // A retry goes first: its key, and a checkpoint, wait for it.
-        if is_retry {
+        if goes_first {
             heads.push_front(head)
         } else {
             heads.push_back(head)

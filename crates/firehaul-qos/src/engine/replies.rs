@@ -72,7 +72,15 @@ impl<W: Write, E: Clone> Engine<W, E> {
             }
             Verdict::Refused(cause) => {
                 self.refused += writes as u64;
-                hearing.tally.refused_writes += writes;
+                let node = self.buffer.node_mut(head);
+                // A hot key that is refused again and again says nothing about the other keys.
+                if node.history.is_none() || node.next().is_none() {
+                    hearing.tally.refused_writes += writes;
+                }
+                // A merged entry may be more than the service ever takes at once.
+                if node.doubt().is_none() {
+                    node.parts = node.parts.div_ceil(2);
+                }
                 self.set_back(hearing, head, cause);
             }
             Verdict::Unreachable(cause) => self.set_back(hearing, head, cause),

@@ -9,7 +9,7 @@ use super::{OrderingMode, Profile, Qos, QosError, parse};
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
-const DAY: Duration = Duration::from_secs(86_400);
+const YEAR: Duration = Duration::from_secs(31_557_600);
 
 /// Sorts each option into a field, a flag and a setter by its kind. Counts are stored signed and
 /// wide, so that any integer reaches `build`, whose error names the option and its range.
@@ -80,7 +80,7 @@ options! { @[]
     ramp_up: switch[value_name = "on|off"],
     /// One attempt's deadline (default 30s; 1ms to 1h)
     request_timeout: duration,
-    /// How long refusals and outages are waited out (default 10m; 1ms to 365days)
+    /// How long refusals and outages are waited out (default 10m; 1ms to 1year)
     give_up_after: duration,
     /// Tries for a write that is aborted or meets an error; refusals are free (default 5; 1 to 5)
     max_attempts: count(u8),
@@ -139,7 +139,7 @@ impl QosBuilder {
             max_parallelism: checked!(count, max_parallelism, profile.max_parallelism, 10_000),
             ramp_up: self.ramp_up.unwrap_or(profile.ramp_up),
             request_timeout: checked!(time, request_timeout, 30 * SECOND, MILLISECOND, 60 * MINUTE),
-            give_up_after: checked!(time, give_up_after, 10 * MINUTE, MILLISECOND, 365 * DAY),
+            give_up_after: checked!(time, give_up_after, 10 * MINUTE, MILLISECOND, YEAR),
             max_attempts: checked!(count, max_attempts, 5, 5) as u8,
             initial_backoff: checked!(
                 time,

@@ -1,0 +1,117 @@
+//! Tells refusals that this writer's load causes from those that it does not.
+//!
+//! Slowing down cures overload. So when the same share is refused while the rate halves again and
+//! again, load is not the cause, and slowing further would only end at a standstill.
+//!
+//! Writers that share a capacity could mistake each other for such a background, and then keep the
+//! service overloaded between them. But their overload comes and goes, and a background does not:
+//! one lull too long for chance disproves it. Every belief also fades until it is proved again.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::counts::Counts;
+
+/// Shares that are believed after two halvings. They cause cuts only by chance, so the fall is slow.
+const SMALL: Range<f64> = 0.01..0.07;
+/// Shares that are believed after three. More counts as overload whatever its cause.
+const LARGE: Range<f64> = 0.03..0.45;
+
+/// How many replies with refusals it takes to judge a share.
+const REFUSALS: f64 = 8.0;
+/// How much of the share is forgotten in a second.
+const FADING: f64 = 0.0001;
+
+#[derive(Clone, Copy, Debug)]
+struct Belief {
+    since: Instant,
+    share: f64,
+    is_by_request: bool,
+}
+
+/// Halvings in a row that saw about the same share.
+#[derive(Clone, Copy, Debug, Default)]
+struct Fall {
+    from: f64,
+    halvings: u32,
+    counts: Counts,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Background {
+    belief: Option<Belief>,
+    /// The replies since the last refusal.
+    lull: Counts,
+    /// The rate that the present halving started from, the replies since, and their longest lull.
+    top: f64,
+    halving: Counts,
+    longest_lull: Counts,
+    fall: Fall,
+}
+
+impl Background {
+    /// The share of writes that is refused whatever the load.
+    pub(super) fn share(&self, now: Instant) -> f64 {
+        let fade = |belief: Belief| {
+            belief.share - FADING * now.saturating_duration_since(belief.since).as_secs_f64()
+        };
+        self.belief.map_or(0.0, fade).max(0.0)
+    }
+
+    pub(super) fn on_answer(&mut self, reply: Counts) {
+        self.halving += reply;
+        if reply.refused > 0.0 {
+            self.lull = Counts::default();
+            return;
+        }
+        self.lull += reply;
+        if self.lull.replies > self.longest_lull.replies {
+            self.longest_lull = self.lull;
+        }
+        self.belief.take_if(|belief| disproves(self.lull, belief.share, belief.is_by_request));
+    }
+
+    /// The rate was cut. If that showed cuts to be of no use, returns the rate before them.
+    pub(super) fn on_cut(&mut self, now: Instant, from: f64, to: f64) -> Option<f64> {
+        if from > 1.25 * self.top {
+            *self = Self { belief: self.belief, top: from, ..Self::default() };
+        }
+        // At the floor the rate can fall no further, which proves as much.
+        if (to > self.top / 2.0 && to < from) || self.halving.refusals < REFUSALS {
+            return None;
+        }
+        let top = std::mem::replace(&mut self.top, to);
+        let halving = std::mem::take(&mut self.halving);
+        let (seen, is_by_request) = (halving.share(), halving.is_by_request());
+        if disproves(std::mem::take(&mut self.longest_lull), seen, is_by_request) {
+            self.fall = Fall::default();
+            return None;
+        }
+        // A few requests measure a share far less exactly than the many writes in them.
+        let near = if is_by_request { 0.4..2.5 } else { 0.6..1.6 };
+        let agrees_with = |share: f64| near.contains(&(seen / share));
+        if !agrees_with(self.fall.counts.share()) {
+            self.fall = Fall { from: top, ..Fall::default() };
+        }
+        self.fall.halvings += 1;
+        self.fall.counts += halving;
+
+        let over_fall = self.fall.counts.share();
+        let share = match self.belief {
+            _ if self.fall.halvings >= 3 && LARGE.contains(&over_fall) => over_fall,
+            Some(faded) if agrees_with(faded.share) => faded.share.min(seen),
+            _ if self.fall.halvings >= 2 && SMALL.contains(&over_fall) => over_fall,
+            _ => return None,
+        };
+        (share > self.share(now) + 0.005).then(|| {
+            self.belief = Some(Belief { since: now, share, is_by_request });
+            self.fall.from
+        })
+    }
+}
+
+/// Whether a `share` of random refusals could hardly have left such a lull. Writes are so many
+/// more than requests that they need longer odds.
+fn disproves(lull: Counts, share: f64, is_by_request: bool) -> bool {
+    if is_by_request { lull.replies * share > 9.0 } else { lull.accepted * share > 15.0 }
+}
