@@ -105,6 +105,15 @@ fn room_is_bounded_by_count_and_bytes_and_freed_on_collection() {
 }
 
 #[test]
+fn the_engine_is_stocked_by_ready_writes_only() {
+    for (keys, is_stocked) in [(4000, true), (10, false)] {
+        let mut rig = Rig::new(options());
+        rig.submit(puts(0..4000).map(|put| put.to(put.key % keys)));
+        assert_eq!(rig.engine.is_stocked(), is_stocked);
+    }
+}
+
+#[test]
 fn no_more_requests_fly_than_max_parallelism() {
     let mut rig = Rig::new(options().max_parallelism(2));
     rig.submit(puts(0..100));

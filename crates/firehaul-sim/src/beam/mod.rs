@@ -1,0 +1,160 @@
+//! A model of Beam's Firestore writer, as the baseline.
+//!
+//! Each thread has its own state and one request in flight. The model is kind to Beam in two ways:
+//! ramp-up is off unless the scenario turns it on, and restarting a failed bundle costs nothing.
+
+mod formulas;
+
+use formulas::MovingSum;
+pub use formulas::{backoff, batch_target, ramp_up_budget, throttle_probability, throttle_sleep};
+
+use crate::clock::Clock;
+use crate::score::Sheet;
+use crate::service::{Answer, Fate, Service};
+use crate::source::{POLL_SECONDS, Source};
+use crate::{Scenario, Score};
+
+const FIRST_BATCH: u64 = 20;
+const LARGEST_BATCH: u64 = 500;
+const ATTEMPTS: i32 = 5;
+
+#[derive(Default)]
+struct Thread {
+    sent: MovingSum,
+    succeeded: MovingSum,
+    millis_per_write: MovingSum,
+    samples: MovingSum,
+    /// Writes that have passed the throttle, or come back from a request.
+    queued: usize,
+    sleeps: i32,
+    failures: i32,
+    /// The clock second of the last request, and the writes sent in it.
+    spent: (u64, u64),
+}
+
+enum Event {
+    Step,
+    Resend(usize),
+    Reply { sent_at: f64, writes: usize, answer: Answer },
+}
+
+struct Run<'a> {
+    draws_per_element: bool,
+    /// `hintMaxNumWorkers`, if ramp-up is on.
+    hint: Option<u32>,
+    rng: fastrand::Rng,
+    clock: Clock<(usize, Event)>,
+    service: Service<'a>,
+    source: Source,
+    sheet: Sheet<'a>,
+}
+
+pub(crate) fn run(scenario: &Scenario, seed: u64, draws_per_element: bool) -> Score {
+    let (mut rng, mut clock) = (fastrand::Rng::with_seed(seed), Clock::new());
+    let count = scenario.workers * scenario.parallelism;
+    let mut threads: Vec<_> = (0..count).map(|_| Thread::default()).collect();
+    for index in 0..count {
+        let worker = index / scenario.parallelism;
+        clock.after(worker as f64 * scenario.stagger + rng.f64(), (index, Event::Step));
+    }
+    // The true number of threads, which is kinder than the default of 500.
+    let hint = scenario.qos().is_ok_and(|qos| qos.ramp_up()).then_some(count as u32);
+    let service = Service::new(scenario, rng.u64(..));
+    let (source, sheet) = (Source::new(scenario), Sheet::new(scenario));
+    let mut run = Run { draws_per_element, hint, rng, clock, service, source, sheet };
+    while !run.sheet.is_job_done()
+        && let Some((index, event)) = run.clock.advance(scenario.seconds as f64)
+    {
+        let thread = &mut threads[index];
+        let (seconds, event) = match event {
+            Event::Step => run.step(thread),
+            Event::Resend(writes) => run.send(thread, writes),
+            Event::Reply { sent_at, writes, answer } => {
+                run.reply(thread, index / scenario.parallelism, sent_at, writes, answer)
+            }
+        };
+        run.clock.after(seconds, (index, event));
+    }
+    run.sheet.score(run.clock.now(), run.service.live_refused())
+}
+
+/// Each method returns the thread's next event, and how long until it.
+impl Run<'_> {
+    fn step(&mut self, thread: &mut Thread) -> (f64, Event) {
+        let now = self.clock.now();
+        let mean = thread.millis_per_write.get(now).checked_div(thread.samples.get(now));
+        let mut size = mean.map_or(FIRST_BATCH, batch_target).clamp(1, LARGEST_BATCH);
+        if let Some(hint) = self.hint {
+            let spent = if thread.spent.0 == now as u64 { thread.spent.1 } else { 0 };
+            size = size.min(ramp_up_budget(hint, (now / 60.0) as i32).saturating_sub(spent));
+            if size == 0 {
+                return (1.0, Event::Step);
+            }
+        }
+        let wanted = (size as usize).saturating_sub(thread.queued);
+        let draws = if self.draws_per_element { wanted.max(1) } else { 1 };
+        let chance = throttle_probability(thread.sent.get(now), thread.succeeded.get(now));
+        // The number of draws that pass before one is throttled is geometric.
+        let mut passed = match chance > 0.0 {
+            true => ((1.0 - self.rng.f64()).ln() / (1.0 - chance).ln()) as usize,
+            false => draws,
+        };
+        if passed > 0 {
+            thread.sleeps = 0;
+        }
+        if passed < draws {
+            let sleep = throttle_sleep(thread.sleeps);
+            thread.sleeps = if sleep.is_some() { thread.sleeps + 1 } else { 0 };
+            passed += usize::from(sleep.is_none());
+            if passed < draws {
+                thread.queued += self.source.take(now, passed);
+                return (sleep.unwrap_or(0.0), Event::Step);
+            }
+        }
+        thread.queued += self.source.take(now, wanted);
+        let writes = thread.queued.min(size as usize);
+        if writes == 0 {
+            return (10.0 * POLL_SECONDS, Event::Step);
+        }
+        thread.queued -= writes;
+        self.send(thread, writes)
+    }
+
+    fn send(&mut self, thread: &mut Thread, writes: usize) -> (f64, Event) {
+        let now = self.clock.now();
+        thread.sent.add(now, writes as u64);
+        let spent = if thread.spent.0 == now as u64 { thread.spent.1 } else { 0 };
+        thread.spent = (now as u64, spent + writes as u64);
+        let answer = self.service.call(now, &vec![None; writes]);
+        (answer.latency, Event::Reply { sent_at: now, writes, answer })
+    }
+
+    fn reply(
+        &mut self,
+        thread: &mut Thread,
+        worker: usize,
+        sent_at: f64,
+        writes: usize,
+        answer: Answer,
+    ) -> (f64, Event) {
+        let now = self.clock.now();
+        let applied = answer.fates.iter().flatten().filter(|&&fate| fate == Fate::Applied).count();
+        self.sheet.on_reply(now, worker, writes, applied);
+        thread.succeeded.add(sent_at, applied as u64 + u64::from(answer.fates.is_ok()));
+        thread.millis_per_write.add(now, (answer.latency * 1000.0) as u64 / writes as u64);
+        thread.samples.add(now, 1);
+        if answer.fates.is_ok() {
+            // Writes that failed singly go back on the queue, with no backoff and no limit.
+            thread.failures = 0;
+            thread.queued += writes - applied;
+            return (0.0, Event::Step);
+        }
+        thread.failures += 1;
+        if thread.failures < ATTEMPTS {
+            return (backoff(thread.failures) * (0.5 + self.rng.f64()), Event::Resend(writes));
+        }
+        self.sheet.on_given_up(writes);
+        *thread = Thread { queued: thread.queued, ..Thread::default() };
+        (0.0, Event::Step)
+    }
+}

@@ -1,0 +1,180 @@
+//! A service, the writers that load it, and what is expected of firehaul.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use firehaul_qos::{Profile, Qos, QosBuilder, QosError};
+use serde::Deserialize;
+
+use crate::Score;
+
+/// From and until, in seconds.
+pub(crate) type Span = [f64; 2];
+
+pub(crate) fn within(span: Option<Span>, now: f64) -> bool {
+    span.is_some_and(|[from, until]| (from..until).contains(&now))
+}
+
+/// What a service does with more than its capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Overload {
+    RefuseWrites,
+    RefuseRequests,
+    /// First in, first out. Work whose deadline has passed is still done, in vain.
+    Queue,
+}
+
+/// Some keys get a share of the writes, and each takes only so many entries a second.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct HotKeys {
+    pub(crate) keys: usize,
+    pub(crate) share: f64,
+    pub(crate) capacity: f64,
+}
+
+/// One `[[scenario]]` of a TOML file. Times are seconds, and rates are writes a second.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// Its name in tables.
+    pub name: String,
+    /// Whether the plot shows it.
+    pub plot: bool,
+    pub(crate) seconds: usize,
+
+    pub(crate) overload: Overload,
+    pub(crate) capacity: f64,
+    /// How long unused capacity is saved up.
+    pub(crate) burst: f64,
+    pub(crate) latency: f64,
+    pub(crate) latency_per_write: f64,
+    /// The sigma of a log-normal factor on latency.
+    pub(crate) noise: f64,
+    /// When capacity is a tenth.
+    pub(crate) drop: Option<Span>,
+    /// When every request fails unanswered.
+    pub(crate) outage: Option<Span>,
+    /// When every write is refused.
+    pub(crate) blackout: Option<Span>,
+    /// The shares that fail whatever the load.
+    pub(crate) aborted: f64,
+    pub(crate) refused: f64,
+    pub(crate) refused_requests: f64,
+    /// When those two kinds of refusal end.
+    pub(crate) refused_until: f64,
+    pub(crate) hot_keys: Option<HotKeys>,
+    /// The rate that Bigtable's hints steer towards.
+    pub(crate) advised: Option<f64>,
+    /// The rate of an application that shares the capacity, and never slows down.
+    pub(crate) live_rate: f64,
+
+    pub(crate) workers: usize,
+    /// The time between the workers' starts.
+    pub(crate) stagger: f64,
+    pub(crate) source_rate: Option<f64>,
+    /// The size of a job that ends.
+    pub(crate) writes: Option<u64>,
+    /// Use Bigtable's backoff and batch sizes, and merge a row's writes.
+    pub(crate) bigtable: bool,
+    /// Requests in flight for each worker, on both sides.
+    pub(crate) parallelism: usize,
+    pub(crate) deadline: f64,
+    /// Further options of firehaul's. Ramp-up is off unless they turn it on.
+    options: QosBuilder,
+
+    /// The range of each named figure of [`Score`].
+    expect: BTreeMap<String, [f64; 2]>,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            plot: false,
+            seconds: 900,
+            overload: Overload::RefuseWrites,
+            capacity: 5000.0,
+            burst: 1.0,
+            latency: 0.05,
+            latency_per_write: 0.001,
+            noise: 0.2,
+            drop: None,
+            outage: None,
+            blackout: None,
+            aborted: 0.0,
+            refused: 0.0,
+            refused_requests: 0.0,
+            refused_until: f64::INFINITY,
+            hot_keys: None,
+            advised: None,
+            live_rate: 0.0,
+            workers: 1,
+            stagger: 0.0,
+            source_rate: None,
+            writes: None,
+            bigtable: false,
+            parallelism: 16,
+            deadline: 10.0,
+            options: QosBuilder::default(),
+            expect: BTreeMap::new(),
+        }
+    }
+}
+
+impl Scenario {
+    /// Reads every `[[scenario]]` of a TOML document.
+    pub fn parse_all(text: &str) -> anyhow::Result<Vec<Self>> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct File {
+            scenario: Vec<Scenario>,
+        }
+        Ok(toml::from_str::<File>(text)?.scenario)
+    }
+
+    /// Whether Beam's model, which counts writes and knows no keys, can play it.
+    pub fn suits_beam(&self) -> bool {
+        self.hot_keys.is_none()
+    }
+
+    /// Each expectation that `score` does not meet, in words. No write may ever be given up.
+    pub fn misses(&self, score: &Score) -> Vec<String> {
+        let expected = self.expect.iter().map(|(figure, range)| (figure.as_str(), *range));
+        let missed =
+            expected.chain([("given_up", [0.0, 0.0])]).filter_map(|(figure, [least, most])| {
+                let value = score.figure(figure).unwrap_or(f64::NAN);
+                (!(least..=most).contains(&value)).then(|| {
+                    format!("{}: {figure} is {value:.2}, not {least} to {most}", self.name)
+                })
+            });
+        missed.collect()
+    }
+
+    pub(crate) fn qos(&self) -> Result<Qos, QosError> {
+        let mut profile = Profile { ramp_up: false, ..Profile::default() };
+        if self.bigtable {
+            profile.initial_backoff = Duration::from_millis(100);
+            (profile.batch_initial_count, profile.batch_max_count) = (100, 1000);
+        }
+        let options = self.options.clone().max_parallelism(self.parallelism);
+        options.request_timeout(Duration::from_secs_f64(self.deadline)).build(&profile)
+    }
+
+    pub(crate) fn capacity_at(&self, now: f64) -> f64 {
+        if within(self.outage, now) || within(self.blackout, now) {
+            0.0
+        } else if within(self.drop, now) {
+            self.capacity / 10.0
+        } else {
+            self.capacity
+        }
+    }
+
+    /// The most that a perfect writer could get through at that time.
+    pub(crate) fn attainable_at(&self, now: f64) -> f64 {
+        let spare = (self.capacity_at(now) - self.live_rate).max(0.0);
+        [self.advised, self.source_rate].into_iter().flatten().fold(spare, f64::min)
+    }
+}
