@@ -12,6 +12,7 @@ use google_cloud_auth::credentials::Credentials;
 use http::HeaderMap;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::read::{Pace, Scanner, Selection};
 use crate::record::{Invalid, Record};
 use crate::transport::{self, Connector, Fate, Fault, Route};
 use crate::writer::{Draft, Head, Write};
@@ -153,7 +154,7 @@ pub(crate) fn resolve(mut address: Address, route: &Route) -> Result<Address, Er
     address.to_string().parse()
 }
 
-/// All that the writer knows of a store.
+/// All that a writer or a scan knows of a store.
 pub(crate) trait Store: Send + Sync {
     fn address(&self) -> &Address;
 
@@ -176,6 +177,9 @@ pub(crate) trait Store: Send + Sync {
     fn add_entry(&self, writes: &[&Write], body: &mut Vec<u8>);
 
     fn send(&self, request: Request) -> BoxFuture<'_, Answer>;
+
+    /// Checks a selection, and gives what reads it.
+    fn scanner(&self, selection: &Selection, pace: &Arc<Pace>) -> Result<Arc<dyn Scanner>, Error>;
 }
 
 /// A batch of writes on its way out.

@@ -1,8 +1,8 @@
 //! Protobuf written and read in place, with no tree of messages in between.
 
-use prost::encoding::{
-    WireType, decode_key, decode_varint, encode_varint, encoded_len_varint, skip_field,
-};
+use prost::encoding::{WireType, decode_varint, encode_varint, encoded_len_varint};
+
+use crate::Status;
 
 /// Appends fields to a buffer. The bytes are those that prost would write.
 pub(crate) trait Put {
@@ -92,17 +92,58 @@ pub(crate) fn field_len(content: usize) -> usize {
     1 + encoded_len_varint(content as u64) + content
 }
 
+/// The content of one field.
+#[derive(Clone, Copy)]
+pub(crate) enum Wire<'a> {
+    Varint(u64),
+    /// Length-delimited content, or the bytes of a fixed-width number.
+    Bytes(&'a [u8]),
+}
+
+/// The bytes are not the message that they should be.
+#[derive(Debug)]
+pub(crate) struct Malformed;
+
+impl From<Malformed> for Status {
+    fn from(_: Malformed) -> Self {
+        Self::new(tonic::Code::Internal, "the service's reply is malformed")
+    }
+}
+
+#[inline(always)]
+fn take_varint(message: &mut &[u8]) -> Result<u64, Malformed> {
+    match **message {
+        [byte @ ..0x80, ref rest @ ..] => {
+            *message = rest;
+            Ok(byte.into())
+        }
+        _ => decode_varint(message).map_err(|_| Malformed),
+    }
+}
+
+/// Takes the next field off the front of `message`.
+#[inline(always)]
+pub(crate) fn next_field<'a>(message: &mut &'a [u8]) -> Result<Option<(u32, Wire<'a>)>, Malformed> {
+    if message.is_empty() {
+        return Ok(None);
+    }
+    let key = take_varint(message)?;
+    let field = u32::try_from(key >> 3).map_err(|_| Malformed)?;
+    let len = match WireType::try_from(key & 7) {
+        Ok(WireType::Varint) => return Ok(Some((field, Wire::Varint(take_varint(message)?)))),
+        Ok(WireType::LengthDelimited) => take_varint(message)? as usize,
+        Ok(WireType::SixtyFourBit) => 8,
+        Ok(WireType::ThirtyTwoBit) => 4,
+        _ => return Err(Malformed),
+    };
+    Ok(Some((field, Wire::Bytes(message.split_off(..len).ok_or(Malformed)?))))
+}
+
 /// The length-delimited fields of a message that this crate encoded.
 pub(crate) fn own_fields(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
-    std::iter::from_fn(move || {
-        loop {
-            let (field, wire_type) = decode_key(&mut message).ok()?;
-            if wire_type == WireType::LengthDelimited {
-                let len = decode_varint(&mut message).ok()? as usize;
-                return Some((field, message.split_off(..len)?));
-            }
-            skip_field(wire_type, field, &mut message, Default::default()).ok()?;
-        }
+    std::iter::from_fn(move || next_field(&mut message).ok()?).filter_map(|field| match field {
+        (number, Wire::Bytes(bytes)) => Some((number, bytes)),
+        (_, Wire::Varint(_)) => None,
     })
 }
 

@@ -3,6 +3,7 @@
 mod admin;
 pub(crate) mod encode;
 pub(crate) mod field;
+mod scan;
 mod write;
 
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! MutateRows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use firehaul_qos::{Profile, RateHint, Reply, Verdict, Verdicts};
@@ -10,12 +11,13 @@ use tonic::Code;
 use super::encode::{MAX_MUTATIONS, encode_record};
 use super::field::request;
 use super::{Bigtable, keep_cookies, proto};
+use crate::read::{Pace, Scanner, Selection};
 use crate::record::{Invalid, Record};
 use crate::store::{Answer, Request, Store, no_status, verdict_of_entry, verdict_of_fault};
 use crate::transport::{Fate, Fault, Route, retry_delay};
 use crate::wire::{self, Put};
 use crate::writer::{Draft, Head, Write};
-use crate::{Address, Status};
+use crate::{Address, Error, Status};
 
 const MUTATE_ROWS: &str = "/google.bigtable.v2.Bigtable/MutateRows";
 
@@ -185,6 +187,10 @@ impl Store for Bigtable {
         );
         body.extend_from_slice(first.encoded());
         mutations().for_each(|more| body.extend_from_slice(more));
+    }
+
+    fn scanner(&self, selection: &Selection, pace: &Arc<Pace>) -> Result<Arc<dyn Scanner>, Error> {
+        super::scan::scanner(self, selection, pace)
     }
 
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {

@@ -3,6 +3,7 @@
 mod encode;
 mod field;
 pub(crate) mod name;
+mod scan;
 mod values;
 mod write;
 

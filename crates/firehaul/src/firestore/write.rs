@@ -1,5 +1,7 @@
 //! BatchWrite.
 
+use std::sync::Arc;
+
 use firehaul_qos::{Profile, Reply, Verdict, Verdicts};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -8,12 +10,13 @@ use http::HeaderMap;
 
 use super::Firestore;
 use super::field::batch;
+use crate::read::{Pace, Scanner, Selection};
 use crate::record::{Invalid, Record};
 use crate::store::{Answer, Request, Store, no_status, verdict_of_entry};
 use crate::transport::{Fault, Route, retry_delay};
 use crate::wire::Put;
 use crate::writer::{Draft, Head, Write};
-use crate::{Address, Status};
+use crate::{Address, Error, Status};
 
 const BATCH_WRITE: &str = "/google.firestore.v1.Firestore/BatchWrite";
 
@@ -84,6 +87,10 @@ impl Store for Firestore {
 
     fn add_entry(&self, writes: &[&Write], body: &mut Vec<u8>) {
         writes.iter().for_each(|write| body.put_bytes(batch::WRITE, write.encoded()));
+    }
+
+    fn scanner(&self, selection: &Selection, pace: &Arc<Pace>) -> Result<Arc<dyn Scanner>, Error> {
+        super::scan::scanner(self, selection, pace)
     }
 
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {

@@ -9,6 +9,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::FutureExt;
 use googleapis_tonic_google_rpc::google::rpc;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -168,7 +169,8 @@ impl Connection {
                 body: Bytes::new(),
                 timeout: FIRST_CONTACT_TIMEOUT,
             };
-            let Some(fault) = self.send(call).await.err().filter(|fault| !fault.from_server) else {
+            let Some(fault) = self.send(call, false).await.err().filter(|fault| !fault.from_server)
+            else {
                 return Ok(());
             };
             if now() >= patient_until {
@@ -186,10 +188,18 @@ impl Connection {
 
     /// Sends a request and waits for the headers of its reply.
     pub(crate) async fn call(&self, call: Call) -> Result<Replies, Fault> {
-        self.make_contact(&call.headers)
-            .await
-            .map_err(|status| Fault::local(Fate::Fatal, status))?;
-        self.send(call).await
+        self.contact_for(&call).await?;
+        self.send(call, false).await
+    }
+
+    /// As `call`, but it may last for ever: its timeout bounds each wait for a message.
+    pub(crate) async fn stream(&self, call: Call) -> Result<Replies, Fault> {
+        self.contact_for(&call).await?;
+        self.send(call, true).await
+    }
+
+    async fn contact_for(&self, call: &Call) -> Result<(), Fault> {
+        self.make_contact(&call.headers).await.map_err(|status| Fault::local(Fate::Fatal, status))
     }
 
     /// Makes a call that has one reply.
@@ -205,14 +215,16 @@ impl Connection {
         })
     }
 
-    async fn send(&self, call: Call) -> Result<Replies, Fault> {
+    async fn send(&self, call: Call, is_endless: bool) -> Result<Replies, Fault> {
         let (authorization, grant) = self.auth.headers().await?;
         let mut headers = call.headers;
         headers.extend(authorization);
         let body = Outgoing::new(call.body);
         let mut request = tonic::Request::new(body.clone());
         *request.metadata_mut() = MetadataMap::from_headers(headers);
-        request.set_timeout(call.timeout);
+        if !is_endless {
+            request.set_timeout(call.timeout);
+        }
         let deadline = now() + call.timeout;
         let (channel, lease) = self.pool.lease();
         let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(usize::MAX);
@@ -228,6 +240,7 @@ impl Connection {
                     headers: headers.into_headers(),
                     body,
                     deadline,
+                    patience: is_endless.then_some(call.timeout),
                     grant,
                     _lease: lease,
                 })
@@ -253,6 +266,8 @@ pub(crate) struct Replies {
     pub(crate) headers: HeaderMap,
     body: Outgoing,
     deadline: Instant,
+    /// How long each wait may last, if the call as a whole has no deadline.
+    patience: Option<Duration>,
     grant: auth::Grant,
     _lease: Lease,
 }
@@ -260,8 +275,33 @@ pub(crate) struct Replies {
 impl Replies {
     /// The next message, still encoded.
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Fault> {
-        match within(self.deadline, self.stream.message()).await {
-            Ok(Some(message)) => Ok(Some(message)),
+        self.deadline = self.patience.map_or(self.deadline, |patience| now() + patience);
+        let message = within(self.deadline, self.stream.message()).await;
+        self.take(message).await
+    }
+
+    /// As `next`, if that needs no wait.
+    #[inline]
+    pub(crate) async fn next_if_ready(&mut self) -> Option<Result<Option<Bytes>, Fault>> {
+        // Without `unconstrained`, tokio's budget would make a message that is here look late.
+        match tokio::task::unconstrained(self.stream.message()).now_or_never()? {
+            Ok(Some(message)) => Some(Ok(Some(message))),
+            ending => {
+                self.deadline = self.patience.map_or(self.deadline, |patience| now() + patience);
+                Some(self.take(ending).await)
+            }
+        }
+    }
+
+    async fn take(
+        &mut self,
+        message: tonic::Result<Option<Bytes>>,
+    ) -> Result<Option<Bytes>, Fault> {
+        match message {
+            Ok(Some(message)) => {
+                self.grant.accepted();
+                Ok(Some(message))
+            }
             Ok(None) => {
                 self.grant.accepted();
                 let trailers = self.stream.trailers().await.ok().flatten();

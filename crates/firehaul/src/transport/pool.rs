@@ -18,7 +18,7 @@ use crate::{Error, Status};
 const STREAMS_PER_CONNECTION: usize = 50;
 
 /// What a stream may send ahead of its reader.
-const STREAM_WINDOW: u32 = 1 << 20;
+const STREAM_WINDOW: u32 = 512 << 10;
 
 /// Opens a connection to a URL, in place of TCP.
 pub(crate) type Connector =

@@ -1,0 +1,228 @@
+//! Drives one read to its end, through as many calls as that takes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use firehaul_qos::{Qos, ReadFailure, ReadThrottle, Retry};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::transport::{Call, Connection, Fate, Fault, Replies, now};
+use crate::{Error, Status};
+
+/// Items are handed on in runs of at most about this many bytes.
+const RUN_BYTES: usize = 128 << 10;
+
+/// Under a rate limit, a run holds this long's worth of items.
+const RUN_TIME: Duration = Duration::from_millis(20);
+
+/// A read that knows, after each item, how to ask for the rest. It does no I/O.
+pub(crate) trait Resumable: Send + 'static {
+    type Item: Send + 'static;
+
+    fn connection(&self) -> &Connection;
+
+    /// The call for all that has not been popped, or `None` if nothing is left. Whatever part of an item the
+    /// last call left is dropped. `timeout` is how long the call may stay silent.
+    fn request(&mut self, timeout: Duration) -> Option<Call>;
+
+    /// Takes the call's next message, once the one before has been popped empty.
+    fn push(&mut self, message: Bytes) -> Result<(), Status>;
+
+    /// Moves on by one step. An error ends the read.
+    fn pop(&mut self) -> Result<Step<Self::Item>, Status>;
+
+    /// The call ended with no error. Unless `request` now gives `None`, the read goes on, as with a next page.
+    fn end(&mut self) -> Result<(), Status>;
+
+    /// Sees the headers and trailers of each call.
+    fn observe(&mut self, _headers: &HeaderMap) {}
+}
+
+pub(crate) enum Step<T> {
+    Item(T),
+    /// There is no item, but a resumed call would now ask for less.
+    Advanced,
+    /// The message is used up.
+    Empty,
+}
+
+/// The throttle, rate and parallelism that a set of reads share.
+pub(crate) struct Pace {
+    throttle: Mutex<ReadThrottle>,
+    slots: Arc<Semaphore>,
+    qos: Qos,
+    retries: AtomicU64,
+}
+
+impl Pace {
+    pub(crate) fn new(qos: Qos) -> Arc<Self> {
+        Arc::new(Self {
+            throttle: Mutex::new(ReadThrottle::new(qos.clone(), fastrand::u64(..), now())),
+            slots: Arc::new(Semaphore::new(qos.max_parallelism())),
+            qos,
+            retries: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn qos(&self) -> &Qos {
+        &self.qos
+    }
+
+    /// How many calls broke and were made again.
+    pub(crate) fn retries(&self) -> u64 {
+        self.retries.load(Relaxed)
+    }
+}
+
+pub(crate) struct Cursor<R> {
+    /// Stands just after the last item that `next` gave.
+    pub(crate) read: R,
+    pace: Arc<Pace>,
+    retry: Retry,
+    call: Option<(Replies, OwnedSemaphorePermit)>,
+    /// How the call ended, or why the read did, kept until the items before it have been handed on.
+    ending: Option<Result<(), Fault>>,
+}
+
+impl<R: Resumable> Cursor<R> {
+    pub(crate) fn new(read: R, pace: &Arc<Pace>) -> Self {
+        Self { read, pace: pace.clone(), retry: Retry::default(), call: None, ending: None }
+    }
+
+    /// The items one by one. The stream ends after an error.
+    pub(crate) fn items(self) -> BoxStream<'static, Result<R::Item, Error>> {
+        let runs = stream::try_unfold(self, async |mut cursor| {
+            Ok::<_, Error>(cursor.next().await?.map(|run| (stream::iter(run).map(Ok), cursor)))
+        });
+        runs.try_flatten().boxed()
+    }
+
+    /// The items that have arrived, of which there is at least one, or `None` at the end. Only time spent in
+    /// here counts as silence, so a slow consumer is not taken for a dead stream.
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<R::Item>>, Error> {
+        loop {
+            match self.ending.take() {
+                Some(Ok(())) => {
+                    self.call = None;
+                    self.read.end().map_err(Error::Service)?;
+                    self.pace.throttle.lock().on_progress(now(), &mut self.retry);
+                }
+                Some(Err(fault)) => self.recover(fault).await?,
+                None if self.call.is_none() => {
+                    let Some(call) = self.read.request(self.pace.qos.request_timeout()) else {
+                        return Ok(None);
+                    };
+                    self.start(call).await;
+                }
+                None => {
+                    let run = self.receive().await;
+                    if !run.is_empty() {
+                        let due = self.pace.throttle.lock().deliver(now(), run.len() as u64);
+                        sleep_until(due).await;
+                        return Ok(Some(run));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn start(&mut self, call: Call) {
+        let slot =
+            self.pace.slots.clone().acquire_owned().await.expect("the slots are never closed");
+        loop {
+            let Err(until) = self.pace.throttle.lock().try_start(now(), &mut self.retry) else {
+                break;
+            };
+            sleep_until(until).await;
+        }
+        match self.read.connection().stream(call).await {
+            Ok(replies) => {
+                self.read.observe(&replies.headers);
+                self.call = Some((replies, slot));
+            }
+            Err(fault) => self.ending = Some(Err(fault)),
+        }
+    }
+
+    /// Waits for the first item, and takes those that have come with it.
+    async fn receive(&mut self) -> Vec<R::Item> {
+        let (replies, _) = self.call.as_mut().expect("a call is open");
+        let most = self
+            .pace
+            .qos
+            .rate()
+            .map_or(usize::MAX, |rate| (rate * RUN_TIME.as_secs_f64()).ceil() as usize);
+        let (mut run, mut bytes, mut advanced) = (Vec::new(), 0, false);
+        let fatal = |status| Err(Fault::local(Fate::Fatal, status));
+        while run.len() < most && self.ending.is_none() {
+            match self.read.pop() {
+                Ok(Step::Item(item)) => run.push(item),
+                Ok(Step::Advanced) => advanced = true,
+                Ok(Step::Empty) if bytes >= RUN_BYTES && !run.is_empty() => break,
+                Ok(Step::Empty) => {
+                    let message = match replies.next_if_ready().await {
+                        Some(message) => message,
+                        None if run.is_empty() => replies.next().await,
+                        None => break,
+                    };
+                    match message {
+                        Ok(Some(message)) => {
+                            bytes += message.len();
+                            self.ending = self.read.push(message).err().map(fatal);
+                        }
+                        Ok(None) => {
+                            self.read.observe(&replies.headers);
+                            self.ending = Some(Ok(()));
+                        }
+                        Err(fault) => self.ending = Some(Err(fault)),
+                    }
+                }
+                Err(status) => self.ending = Some(fatal(status)),
+            }
+        }
+        if advanced || !run.is_empty() {
+            self.pace.throttle.lock().on_progress(now(), &mut self.retry);
+        }
+        run
+    }
+
+    async fn recover(&mut self, fault: Fault) -> Result<(), Error> {
+        self.call = None;
+        self.read.observe(&fault.trailers);
+        let failure = match fault.fate {
+            Fate::Refused => ReadFailure::Refused,
+            Fate::NeverLeft | Fate::Lost | Fate::TimedOut => ReadFailure::Unanswered,
+            Fate::Errored => ReadFailure::Errored,
+            Fate::Invalid | Fate::Fatal => return Err(Error::Service(fault.status)),
+        };
+        let again = self.pace.throttle.lock().on_failure(
+            now(),
+            &mut self.retry,
+            failure,
+            fault.retry_after,
+        );
+        let Some(until) = again else {
+            return Err(if failure == ReadFailure::Errored {
+                Error::Service
+            } else {
+                Error::GaveUp
+            }(fault.status));
+        };
+        self.pace.retries.fetch_add(1, Relaxed);
+        sleep_until(until).await;
+        Ok(())
+    }
+}
+
+/// A timer would round a wait of nothing up to a millisecond.
+async fn sleep_until(until: Instant) {
+    if until > now() {
+        tokio::time::sleep_until(until.into()).await;
+    }
+}

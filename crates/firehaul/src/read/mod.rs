@@ -1,0 +1,10 @@
+//! Reading: one resumable stream under every read, and parallel scans on top of it.
+
+mod cursor;
+mod scan;
+mod selection;
+
+pub(crate) use self::cursor::{Cursor, Pace, Resumable, Step};
+pub use self::scan::{Batch, Part, Scan};
+pub(crate) use self::scan::{Records, Scanner};
+pub use self::selection::{Selection, Snapshot};

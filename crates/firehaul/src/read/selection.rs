@@ -1,0 +1,95 @@
+//! Which records a job reads.
+
+use std::str::FromStr;
+
+use prost_types::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::record::parse_time;
+
+/// What to read at an address. The default is everything there.
+///
+/// A filter, an order or a limit selects a collection's own documents, with nothing under them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Selection"))]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Selection {
+    /// Firestore: a filter such as 'age >= 21', whose value is JSON. Several must all hold
+    #[cfg_attr(feature = "clap", arg(long = "where", value_name = "FILTER"))]
+    #[serde(rename = "where")]
+    pub filters: Vec<String>,
+    /// Firestore: an order such as 'age desc'. Several break ties in turn
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ORDER"))]
+    pub order_by: Vec<String>,
+    /// At most this many documents or rows
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub limit: Option<u64>,
+    /// Firestore: only these fields, such as name,address.city
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELDS"))]
+    pub select: Vec<String>,
+    /// Firestore: every collection with this id, at any depth
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub group: bool,
+    /// Firestore: leave out subcollections
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub shallow: bool,
+    /// Firestore: read one snapshot, at an RFC 3339 time or now
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME|now"))]
+    pub at: Option<Snapshot>,
+    /// Bigtable: rows whose key starts with this
+    #[cfg_attr(feature = "clap", arg(long, value_name = "KEY"))]
+    pub prefix: Option<String>,
+    /// Bigtable: rows from this key on
+    #[cfg_attr(feature = "clap", arg(long, value_name = "KEY"))]
+    pub start: Option<String>,
+    /// Bigtable: rows before this key
+    #[cfg_attr(feature = "clap", arg(long, value_name = "KEY"))]
+    pub end: Option<String>,
+    /// Bigtable: only these families
+    #[cfg_attr(feature = "clap", arg(long, value_delimiter = ','))]
+    pub family: Vec<String>,
+    /// Bigtable: only each cell's newest version, as a plain value
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub latest: bool,
+}
+
+/// The time at which a Firestore database is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Snapshot {
+    /// When the read starts, by the service's clock.
+    Now,
+    /// Within the last hour or, with point-in-time recovery, a whole minute of the last seven days.
+    At(Timestamp),
+}
+
+impl FromStr for Snapshot {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "now" => Ok(Self::Now),
+            _ => parse_time(text)
+                .map(Self::At)
+                .ok_or("expected now, or a time like 2024-01-31T12:00:00Z"),
+        }
+    }
+}
+
+impl TryFrom<String> for Snapshot {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Snapshot> for String {
+    fn from(snapshot: Snapshot) -> Self {
+        match snapshot {
+            Snapshot::Now => "now".into(),
+            Snapshot::At(time) => time.to_string(),
+        }
+    }
+}
