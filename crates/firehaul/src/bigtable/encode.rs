@@ -18,11 +18,13 @@ use crate::record::{Field, Fields, Invalid, Record, Value};
 use crate::wire::{Put, field_len};
 use crate::writer::{Draft, Head, Key, Op, hash_key};
 
-const MAX_KEY_BYTES: usize = 4 << 10;
+pub(super) const MAX_KEY_BYTES: usize = 4 << 10;
 const MAX_QUALIFIER_BYTES: usize = 16 << 10;
 const MAX_VALUE_BYTES: usize = 100 << 20;
 const MAX_ENTRY_BYTES: usize = 200_000_000;
 pub(super) const MAX_MUTATIONS: usize = 100_000;
+/// Holds the largest cell, in base64.
+pub(super) const MAX_LINE_BYTES: usize = 144 << 20;
 
 /// Starts a family's or qualifier's name that is given in base64, because it is not text or looks like a tag.
 pub(crate) const BASE64_NAME: &str = "__base64__";
@@ -316,11 +318,13 @@ pub(crate) fn is_cell_time(micros: i64) -> bool {
 
 #[inline]
 fn unescape<'a>(name: &'a [u8], field: Field<'_>) -> Result<Cow<'a, [u8]>, Invalid> {
-    let Some(encoded) = name.strip_prefix(BASE64_NAME.as_bytes()) else { return Ok(name.into()) };
-    STANDARD
-        .decode(encoded)
-        .map(Cow::from)
-        .map_err(|_| field.invalid(format!("must be base64 after {BASE64_NAME}")))
+    unescape_name(name).ok_or_else(|| field.invalid(format!("must be base64 after {BASE64_NAME}")))
+}
+
+#[inline]
+pub(super) fn unescape_name(name: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let Some(encoded) = name.strip_prefix(BASE64_NAME.as_bytes()) else { return Some(name.into()) };
+    STANDARD.decode(encoded).ok().map(Cow::from)
 }
 
 fn family_name<'a>(name: &'a str, field: Field<'_>) -> Result<Cow<'a, [u8]>, Invalid> {

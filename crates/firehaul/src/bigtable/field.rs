@@ -1,4 +1,4 @@
-//! The field numbers of the `google.bigtable.v2` messages that are written by hand.
+//! The field numbers of the `google.bigtable.v2` messages that are written or read by hand.
 
 pub(crate) mod request {
     pub(crate) const TABLE_NAME: u32 = 1;
@@ -24,4 +24,23 @@ pub(crate) mod set_cell {
     pub(crate) const QUALIFIER: u32 = 2;
     pub(crate) const TIMESTAMP: u32 = 3;
     pub(crate) const VALUE: u32 = 4;
+}
+
+pub(crate) mod reply {
+    pub(crate) const CHUNK: u32 = 1;
+    pub(crate) const LAST_SCANNED_KEY: u32 = 2;
+}
+
+pub(crate) mod chunk {
+    pub(crate) const ROW_KEY: u32 = 1;
+    pub(crate) const FAMILY: u32 = 2;
+    pub(crate) const QUALIFIER: u32 = 3;
+    pub(crate) const TIMESTAMP: u32 = 4;
+    pub(crate) const LABEL: u32 = 5;
+    pub(crate) const VALUE: u32 = 6;
+    pub(crate) const VALUE_SIZE: u32 = 7;
+    pub(crate) const RESET_ROW: u32 = 8;
+    pub(crate) const COMMIT_ROW: u32 = 9;
+    /// In the `StringValue` and `BytesValue` that hold the family and the qualifier.
+    pub(crate) const WRAPPED: u32 = 1;
 }

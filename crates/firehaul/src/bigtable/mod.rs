@@ -1,8 +1,13 @@
 //! Cloud Bigtable.
 
 mod admin;
+mod decode;
 pub(crate) mod encode;
 pub(crate) mod field;
+mod merge;
+mod read;
+mod row;
+mod row_set;
 mod scan;
 mod write;
 
@@ -18,6 +23,7 @@ use http::{HeaderMap, HeaderValue};
 use prost::Message;
 
 use self::admin::Admin;
+pub use self::read::Reader;
 use crate::transport::{Call, Connection, Route, routing_headers};
 use crate::{Address, Error, Settings, store};
 
@@ -89,7 +95,11 @@ impl Bigtable {
     }
 
     fn headers(&self, table_name: &str) -> HeaderMap {
-        let parameters = [("table_name", table_name), ("app_profile_id", &self.0.app_profile)];
+        self.headers_for(table_name, &self.0.app_profile)
+    }
+
+    fn headers_for(&self, table_name: &str, app_profile: &str) -> HeaderMap {
+        let parameters = [("table_name", table_name), ("app_profile_id", app_profile)];
         let mut headers = routing_headers(&self.0.instance, &parameters);
         headers.insert("bigtable-features", self.0.features.clone());
         headers

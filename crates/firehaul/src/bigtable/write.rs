@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tonic::Code;
 
-use super::encode::{MAX_MUTATIONS, encode_record};
+use super::encode::{MAX_LINE_BYTES, MAX_MUTATIONS, encode_record};
 use super::field::request;
 use super::{Bigtable, keep_cookies, proto};
 use crate::read::{Pace, Scanner, Selection};
@@ -157,8 +157,7 @@ impl Store for Bigtable {
     }
 
     fn max_record_size(&self) -> usize {
-        // A cell of 100 MiB, in base64.
-        144 << 20
+        MAX_LINE_BYTES
     }
 
     fn connect(&self) -> BoxFuture<'_, Result<(), Status>> {

@@ -52,6 +52,9 @@ pub struct Selection {
     /// Bigtable: only each cell's newest version, as a plain value
     #[cfg_attr(feature = "clap", arg(long))]
     pub latest: bool,
+    /// Bigtable: each record holds its row's key and nothing else.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub keys_only: bool,
 }
 
 /// The time at which a Firestore database is read.

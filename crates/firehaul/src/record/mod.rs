@@ -83,7 +83,7 @@ pub(crate) struct Span(u32, u32);
 
 impl Span {
     #[inline]
-    pub(crate) fn new(start: usize, end: usize) -> Self {
+    pub(crate) const fn new(start: usize, end: usize) -> Self {
         Self(start as u32, end as u32)
     }
 
@@ -237,7 +237,7 @@ impl Record {
     }
 
     #[inline]
-    fn push_value(&mut self, key: Span, value: Value<'_>) {
+    pub(crate) fn push_value(&mut self, key: Span, value: Value<'_>) {
         let kind = match value {
             Value::Null => Kind::Null,
             Value::Bool(value) => Kind::Bool(value),
