@@ -116,12 +116,11 @@ impl<W: Write, E: Clone> Engine<W, E> {
 
     /// Whether usage is below both `buffer_max_count` and `buffer_max_bytes`.
     ///
-    /// Room comes back in [`poll_outcome`](Self::poll_outcome) or, after a flood of lost replies,
-    /// in [`poll_batch`](Self::poll_batch).
+    /// While very many keys wait for late attempts, there is room for only one write at a time.
     pub fn has_room(&self) -> bool {
         self.buffer.count() < self.qos.buffer_max_count()
             && self.buffer.bytes() < self.qos.buffer_max_bytes()
-            && self.buffer.timer_count() < self.buffer.count() + HELD_KEYS
+            && (self.buffer.timer_count() < self.buffer.count() + HELD_KEYS || self.is_idle())
     }
 
     /// Whether enough is ready to send for the next few requests. A source that can wait gains

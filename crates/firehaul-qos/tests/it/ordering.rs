@@ -50,23 +50,22 @@ fn an_answered_error_holds_no_key() {
 }
 
 #[test]
-fn held_keys_take_up_room_once_they_are_very_many() {
+fn very_many_held_keys_leave_room_for_one_write_at_a_time() {
     let mut rig = Rig::new(options());
-    let mut held = 0;
-    while rig.engine.has_room() {
+    for put in puts(0..200_001) {
         rig.engine.submit_unanswered(
             rig.now(),
-            put(held).that_is(Safety::Unsafe),
+            put.that_is(Safety::Unsafe),
             "crash",
             rig.start + secs(9),
         );
-        rig.engine.poll_outcome().unwrap();
-        held += 1;
-        assert!(held <= 200_000);
     }
-    rig.elapsed = rig.timeout().unwrap();
-    assert!(rig.poll().is_none() && rig.engine.has_room());
-    assert_eq!(rig.timeout(), None);
+    rig.collect();
+    assert!(rig.engine.has_room());
+    rig.submit([put(0)]);
+    assert!(!rig.engine.has_room());
+    assert_eq!(rig.next().at, secs(9));
+    assert!(rig.engine.has_room());
 }
 
 #[test]
