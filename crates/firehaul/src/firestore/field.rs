@@ -1,4 +1,4 @@
-//! The field numbers of the `google.firestore.v1` messages that are written by hand.
+//! The field numbers of the `google.firestore.v1` messages that are written or read by hand.
 
 pub(crate) mod value {
     pub(crate) const BOOLEAN: u32 = 1;
@@ -29,6 +29,22 @@ pub(crate) mod entry {
 pub(crate) mod document {
     pub(crate) const NAME: u32 = 1;
     pub(crate) const FIELD: u32 = 2;
+    pub(crate) const UPDATE_TIME: u32 = 4;
+}
+
+pub(crate) mod query_response {
+    pub(crate) const DOCUMENT: u32 = 1;
+    pub(crate) const TRANSACTION: u32 = 2;
+    pub(crate) const READ_TIME: u32 = 3;
+    pub(crate) const SKIPPED: u32 = 4;
+    pub(crate) const DONE: u32 = 6;
+    pub(crate) const METRICS: u32 = 11;
+}
+
+pub(crate) mod get_response {
+    pub(crate) const FOUND: u32 = 1;
+    pub(crate) const MISSING: u32 = 2;
+    pub(crate) const TRANSACTION: u32 = 3;
 }
 
 pub(crate) mod write {

@@ -1,10 +1,19 @@
 //! Cloud Firestore.
 
+mod clauses;
 mod encode;
 mod field;
+mod field_path;
+mod get;
 pub(crate) mod name;
+mod order;
+mod pages;
+mod plan;
+mod query;
+mod reader;
 mod scan;
 mod values;
+mod walk;
 mod write;
 
 use std::sync::Arc;
@@ -16,6 +25,8 @@ pub use googleapis_tonic_google_firestore_v1::google::firestore::v1 as proto;
 use http::HeaderMap;
 
 pub(crate) use self::encode::name_in_write;
+pub use self::reader::{Listed, Reader};
+use crate::record::Quoted;
 use crate::transport::{Call, Connection, Route, routing_headers};
 use crate::{Address, Error, Settings, store};
 
@@ -58,7 +69,7 @@ impl Firestore {
             "" => (root.clone(), name::Extent::default()),
             path => (format!("{root}{path}/"), name::measure(path, 0).map_err(Error::Usage)?),
         };
-        let headers = routing_headers(&database, &[("project_id", project), ("database_id", id)]);
+        let headers = headers_for(project, id);
         let connection = Connection::new(route, settings)?;
         Ok(Self(Arc::new(Inner { address, connection, headers, database, root, prefix, extent })))
     }
@@ -71,6 +82,60 @@ impl Firestore {
     fn call(&self, method: &'static str, body: impl Into<Bytes>, timeout: Duration) -> Call {
         Call { method, headers: self.0.headers.clone(), body: body.into(), timeout }
     }
+
+    /// The full name of the addressed database or document, or of an addressed collection's parent, with its id.
+    fn place(&self) -> (&str, Option<&str>) {
+        let name = self.0.prefix.trim_end_matches('/');
+        match name.rsplit_once('/') {
+            Some((parent, id)) if self.0.extent.ids % 2 == 1 => (parent, Some(id)),
+            _ => (name, None),
+        }
+    }
+
+    /// Routes calls to the database that a request's resource lies in, which need not be the addressed one.
+    fn target(&self, resource: &str) -> Result<Target, Error> {
+        let target = |headers| Ok(Target { store: self.clone(), headers });
+        if resource == self.0.database || resource.starts_with(self.0.root.trim_end_matches('/')) {
+            return target(self.0.headers.clone());
+        }
+        match Vec::from_iter(resource.split('/').take(4))[..] {
+            ["projects", project, "databases", id]
+                if format!("firestore://{project}@{id}").parse::<Address>().is_ok() =>
+            {
+                target(headers_for(project, id))
+            }
+            _ => Err(Error::Usage(format!(
+                "the request is for {}, which does not start with projects/PROJECT/databases/DATABASE",
+                Quoted(resource)
+            ))),
+        }
+    }
+}
+
+/// Where one read's calls go.
+struct Target {
+    store: Firestore,
+    headers: HeaderMap,
+}
+
+impl Target {
+    fn connection(&self) -> &Connection {
+        &self.store.0.connection
+    }
+
+    fn call(&self, method: &'static str, request: &impl prost::Message, timeout: Duration) -> Call {
+        Call {
+            method,
+            headers: self.headers.clone(),
+            body: request.encode_to_vec().into(),
+            timeout,
+        }
+    }
+}
+
+fn headers_for(project: &str, id: &str) -> HeaderMap {
+    let database = format!("projects/{project}/databases/{id}");
+    routing_headers(&database, &[("project_id", project), ("database_id", id)])
 }
 
 pub(crate) fn route(settings: &Settings) -> Result<Route, Error> {

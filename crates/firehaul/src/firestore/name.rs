@@ -71,6 +71,33 @@ pub(crate) fn numeric_id(id: &[u8]) -> Option<i64> {
     str::from_utf8(id.strip_prefix(b"__id")?.strip_suffix(b"__")?).ok()?.parse().ok()
 }
 
+/// Puts names in the service's order, each once: id by id, with numeric ids by value and before all others.
+pub(crate) fn sort(names: &mut Vec<String>) {
+    fn ids(name: &str) -> impl Iterator<Item = Result<i64, &str>> {
+        name.split('/').map(|id| numeric_id(id.as_bytes()).ok_or(id))
+    }
+    names.sort_by(|a, b| ids(a).cmp(ids(b)));
+    names.dedup();
+}
+
+/// The least name that a document of this collection can have.
+pub(crate) fn first_in(parent: &str, collection: &str) -> String {
+    format!("{parent}/{collection}/__id{}__", i64::MIN)
+}
+
+/// The least id after a collection's that is not too long.
+pub(crate) fn next_id(id: &str) -> String {
+    let raised = id.char_indices().rev().filter_map(|(index, last)| {
+        let next = (last..=char::MAX).skip(1).find(|&next| next != '/')?;
+        Some(format!("{}{next}", &id[..index]))
+    });
+    let least = format!("{id}\0");
+    std::iter::once(least.clone())
+        .chain(raised)
+        .find(|id| id.len() <= MAX_ID_BYTES)
+        .unwrap_or(least)
+}
+
 /// Appends one field's name to a field path, quoted unless it is a plain word.
 pub(crate) fn push_field(path: &mut Vec<u8>, name: &[u8]) {
     if !path.is_empty() {

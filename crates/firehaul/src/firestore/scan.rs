@@ -1,12 +1,198 @@
+//! A selection of documents as records.
+
 use std::sync::Arc;
 
-use crate::Error;
-use crate::read::{Pace, Scanner, Selection};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use prost::Message;
+use tokio::sync::OnceCell;
+use tonic::Code;
+
+use super::field_path::FieldPath;
+use super::get::Answer;
+use super::name::{self, Extent};
+use super::plan::Plan;
+use super::query::{Query, Response};
+use super::reader::{advise, malformed};
+use super::walk::Shape;
+use super::{Firestore, Reader, clauses, proto};
+use crate::read::{Batch, Cursor, Pace, Part, Records, Scanner, Selection, Snapshot};
+use crate::record::{Invalid, Quoted, Record};
+use crate::wire::Malformed;
+use crate::{Error, Status};
+
+/// Even with names of the greatest length, a request for this many is well within the service's 10 MiB.
+const NAMES_PER_GET: usize = 300;
 
 pub(super) fn scanner(
-    _: &super::Firestore,
-    _: &Selection,
-    _: &Arc<Pace>,
+    store: &Firestore,
+    selection: &Selection,
+    pace: &Arc<Pace>,
 ) -> Result<Arc<dyn Scanner>, Error> {
-    Err(Error::Usage("this store cannot be read yet".into()))
+    let Selection { prefix: None, start: None, end: None, latest: false, .. } = selection else {
+        return Err(for_bigtable());
+    };
+    if !selection.family.is_empty() {
+        return Err(for_bigtable());
+    }
+    let mut shape = Shape { with_update_time: selection.with_update_time, ..Shape::of(store) };
+    if selection.group {
+        // A group's documents lie beside the address, and not under it.
+        shape.base = format!("{}/", store.place().0);
+    }
+    let fields = clauses::fields(&selection.select)?;
+    Ok(Arc::new(Documents(Arc::new(Source {
+        plan: Plan::new(store, selection, &shape, &fields)?,
+        reader: Reader { store: store.clone(), pace: pace.clone(), read_time: None },
+        at: selection.at,
+        pinned: OnceCell::new(),
+        shape: Arc::new(shape),
+        fields,
+    }))))
+}
+
+fn for_bigtable() -> Error {
+    Error::Usage("--prefix, --start, --end, --family and --latest are for Bigtable".into())
+}
+
+struct Documents(Arc<Source>);
+
+struct Source {
+    plan: Plan,
+    reader: Reader,
+    at: Option<Snapshot>,
+    pinned: OnceCell<Reader>,
+    shape: Arc<Shape>,
+    fields: Vec<FieldPath>,
+}
+
+impl Source {
+    /// The reader for the selection's time, which is asked for once.
+    async fn pinned(&self) -> Result<&Reader, Error> {
+        let pin = async || match self.at {
+            None => Ok(self.reader.clone()),
+            Some(Snapshot::At(time)) => Ok(self.reader.at(time)),
+            Some(Snapshot::Now) => Ok(self.reader.at(self.reader.now().await?)),
+        };
+        self.pinned.get_or_try_init(pin).await
+    }
+
+    /// The distinct keys, once each is known to be a document's path.
+    fn paths(&self, keys: Vec<Vec<u8>>) -> Result<Vec<String>, Error> {
+        let base = self.shape.base[self.shape.root.len()..].trim_end_matches('/');
+        let parent = if base.is_empty() { Ok(Extent::default()) } else { name::measure(base, 0) };
+        let path = |key| {
+            let path = String::from_utf8(key).map_err(|error| {
+                format!(
+                    "the path {} is not UTF-8",
+                    Quoted(&String::from_utf8_lossy(error.as_bytes()))
+                )
+            })?;
+            name::document_size(parent.clone()?, &path).map(|_| path)
+        };
+        let mut paths: Vec<_> =
+            keys.into_iter().map(path).collect::<Result<_, _>>().map_err(Error::Usage)?;
+        paths.sort_unstable();
+        paths.dedup();
+        Ok(paths)
+    }
+
+    fn get_request(&self, paths: &[String]) -> proto::BatchGetDocumentsRequest {
+        // A mask cannot hold the name, which always comes.
+        let fields = self.fields.iter().filter(|path| !path.is_name());
+        let mask = proto::DocumentMask { field_paths: fields.map(FieldPath::to_string).collect() };
+        proto::BatchGetDocumentsRequest {
+            database: self.reader.store.0.database.clone(),
+            documents: paths.iter().map(|path| self.shape.name(path)).collect(),
+            mask: (!self.fields.is_empty()).then_some(mask),
+            ..Default::default()
+        }
+    }
+
+    fn answer(&self, message: &[u8]) -> Result<(Vec<u8>, Vec<Record>), Error> {
+        let answer = Answer::of(message).map_err(|_| malformed())?;
+        let record = |document| {
+            let mut record = Record::new();
+            self.shape.walker().fill(document, &mut record).map(|()| record)
+        };
+        let records = answer.document.into_iter().map(record).collect::<Result<_, _>>();
+        let answer = self.shape.key(answer.name).and_then(|key| Ok((key.into(), records?)));
+        answer.map_err(|invalid| Error::Service(unreadable(invalid)))
+    }
+}
+
+impl Scanner for Documents {
+    fn plan(&self, wanted: usize) -> BoxFuture<'_, Result<Vec<Part>, Error>> {
+        let parts = async move {
+            let requests = self.0.plan.requests(self.0.pinned().await?, wanted).await?;
+            Ok(requests.iter().map(|request| Part(request.encode_to_vec())).collect())
+        };
+        parts.boxed()
+    }
+
+    fn read(&self, part: Part) -> BoxStream<'static, Result<Batch, Error>> {
+        let Source { reader, shape, .. } = &*self.0;
+        let request = proto::RunQueryRequest::decode(&part.0[..]).ok();
+        let query = request
+            .filter(|request| request.query_type.is_some())
+            .ok_or_else(|| Error::Usage("that is not a part of a scan of Firestore".into()))
+            .and_then(|request| reader.query(request));
+        let next = async |(mut cursor, shape): (Cursor<Query>, Arc<Shape>)| {
+            let Some(responses) = cursor.next().await.map_err(advise)? else { return Ok(None) };
+            let batch = Batch {
+                records: Box::new(Run { responses, shape: shape.clone() }),
+                rest: cursor.read.rest().map(|request| Part(request.encode_to_vec())),
+            };
+            Ok(Some((batch, (cursor, shape))))
+        };
+        match query {
+            Ok(query) => {
+                stream::try_unfold((Cursor::new(query, &reader.pace), shape.clone()), next).boxed()
+            }
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+
+    fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<(Vec<u8>, Vec<Record>), Error>> {
+        let source = self.0.clone();
+        let answers = async move {
+            let paths = source.paths(keys)?;
+            let (reader, asker) = (source.pinned().await?.clone(), source.clone());
+            let streams = reader.pace.qos().max_parallelism();
+            let calls = (0..paths.len()).step_by(NAMES_PER_GET).map(move |start| {
+                reader.get(asker.get_request(&paths[start..paths.len().min(start + NAMES_PER_GET)]))
+            });
+            let messages = stream::iter(calls).flatten_unordered(streams);
+            Ok(messages.map(move |message| source.answer(&message?)))
+        };
+        answers.try_flatten_stream().boxed()
+    }
+}
+
+/// Responses to a query, each with a document.
+struct Run {
+    responses: Vec<Bytes>,
+    shape: Arc<Shape>,
+}
+
+impl Records for Run {
+    fn count(&self) -> u64 {
+        self.responses.len() as u64
+    }
+
+    fn decode(&self, record: &mut Record, each: &mut dyn FnMut(&Record)) -> Result<(), Status> {
+        let mut walker = self.shape.walker();
+        for response in &self.responses {
+            let document = Response::of(response)?.document.ok_or(Malformed)?;
+            walker.fill(document, record).map_err(unreadable)?;
+            each(record);
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(invalid: Invalid) -> Status {
+    Status::new(Code::Internal, invalid.to_string())
 }

@@ -37,6 +37,11 @@ pub(crate) trait Resumable: Send + 'static {
     /// Moves on by one step. An error ends the read.
     fn pop(&mut self) -> Result<Step<Self::Item>, Status>;
 
+    /// A run of items is about to be handed on. An error drops them, and ends the read.
+    fn settle(&mut self) -> Result<(), Status> {
+        Ok(())
+    }
+
     /// The call ended with no error. Unless `request` now gives `None`, the read goes on, as with a next page.
     fn end(&mut self) -> Result<(), Status>;
 
@@ -123,6 +128,7 @@ impl<R: Resumable> Cursor<R> {
                 None => {
                     let run = self.receive().await;
                     if !run.is_empty() {
+                        self.read.settle().map_err(Error::Service)?;
                         let due = self.pace.throttle.lock().deliver(now(), run.len() as u64);
                         sleep_until(due).await;
                         return Ok(Some(run));

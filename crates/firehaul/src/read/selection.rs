@@ -52,6 +52,10 @@ pub struct Selection {
     /// Bigtable: only each cell's newest version, as a plain value
     #[cfg_attr(feature = "clap", arg(long))]
     pub latest: bool,
+    /// Firestore: gives each record an `__if__` with its update time, so that writing it back fails if the
+    /// document has changed.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub with_update_time: bool,
     /// Bigtable: each record holds its row's key and nothing else.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub keys_only: bool,

@@ -1,5 +1,6 @@
 //! The form in which data passes between a format and a store.
 
+mod de;
 mod ser;
 mod tag;
 mod typed;

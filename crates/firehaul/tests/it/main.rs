@@ -4,6 +4,7 @@ mod bigtable;
 mod encoding;
 mod faults;
 mod firestore;
+mod firestore_scan;
 mod import;
 mod limits;
 mod promises;

@@ -1,0 +1,156 @@
+//! A selection's filters, orders and fields, from text.
+
+use prost::Message;
+
+use super::field_path::{FieldPath, find_unquoted, split_unquoted};
+use super::name::{self, Extent};
+use super::order::reference;
+use super::proto::structured_query::field_filter::Operator;
+use super::proto::structured_query::filter::FilterType;
+use super::proto::structured_query::unary_filter::{OperandType, Operator as Unary};
+use super::proto::structured_query::{
+    CompositeFilter, Direction, FieldFilter, Filter, UnaryFilter, composite_filter,
+};
+use super::proto::{self, value::ValueType};
+use super::values::{Depth, Values};
+use super::walk::Shape;
+use crate::Error;
+use crate::record::{Field, Quoted, Record, Value};
+
+/// An operator comes before any that it starts with.
+const OPERATORS: [(&str, Operator); 10] = [
+    ("==", Operator::Equal),
+    ("!=", Operator::NotEqual),
+    ("<=", Operator::LessThanOrEqual),
+    ("<", Operator::LessThan),
+    (">=", Operator::GreaterThanOrEqual),
+    (">", Operator::GreaterThan),
+    ("in", Operator::In),
+    ("not-in", Operator::NotIn),
+    ("array-contains-any", Operator::ArrayContainsAny),
+    ("array-contains", Operator::ArrayContains),
+];
+
+/// Parses `age >= 21`, and gives its field too.
+pub(super) fn filter(text: &str, shape: &Shape) -> Result<(FieldPath, Filter), Error> {
+    let wrong = |cause: String| Error::Usage(format!("the filter {} {cause}", Quoted(text)));
+    let (path, rest) = leading_path(text)?;
+    let operator = OPERATORS.iter().find_map(|(word, op)| Some((*op, rest.strip_prefix(word)?)));
+    let (operator, json) = operator.ok_or_else(|| {
+        let words = OPERATORS.map(|(word, _)| word).join(", ");
+        wrong(format!("needs one of these after its field: {words}"))
+    })?;
+    let record = parse_value(json.trim()).map_err(wrong)?;
+    let field = record.fields().next().expect("it holds the value");
+    let operand = |field| operand(&path, field, shape);
+    let takes_list =
+        matches!(operator, Operator::In | Operator::NotIn | Operator::ArrayContainsAny);
+    let filter = match field.value() {
+        Value::Array(items) if takes_list && !items.is_empty() => {
+            let values = items.map(operand).collect::<Result<_, _>>().map_err(wrong)?;
+            let value_type = Some(ValueType::ArrayValue(proto::ArrayValue { values }));
+            Some(compare(&path, operator, proto::Value { value_type }))
+        }
+        _ if takes_list => return Err(wrong("needs an array of one value or more".into())),
+        Value::Null => unary(&path, operator, [Unary::IsNull, Unary::IsNotNull]),
+        Value::Double(number) if number.is_nan() => {
+            unary(&path, operator, [Unary::IsNan, Unary::IsNotNan])
+        }
+        _ => Some(compare(&path, operator, operand(field).map_err(wrong)?)),
+    };
+    let filter = filter.ok_or_else(|| wrong("can take null and NaN only with == or !=".into()))?;
+    Ok((path, filter))
+}
+
+/// Parses `age desc`, or several with commas between.
+pub(super) fn order(texts: &[String]) -> Result<Vec<(FieldPath, Direction)>, Error> {
+    let parse = |text| {
+        let (path, direction) = leading_path(text)?;
+        match &*direction.to_ascii_lowercase() {
+            "" | "asc" => Ok((path, Direction::Ascending)),
+            "desc" => Ok((path, Direction::Descending)),
+            _ => Err(Error::Usage(format!(
+                "the order {} must be a field, then asc or desc; put a name with a space in backticks",
+                Quoted(text)
+            ))),
+        }
+    };
+    listed(texts).map(parse).collect()
+}
+
+/// Parses `name,address.city`.
+pub(super) fn fields(texts: &[String]) -> Result<Vec<FieldPath>, Error> {
+    listed(texts).map(FieldPath::parse).collect::<Result<_, _>>().map(FieldPath::outermost)
+}
+
+pub(super) fn compare(path: &FieldPath, operator: Operator, value: proto::Value) -> Filter {
+    let filter =
+        FieldFilter { field: Some(path.reference()), op: operator as i32, value: Some(value) };
+    Filter { filter_type: Some(FilterType::FieldFilter(filter)) }
+}
+
+pub(super) fn all_of(mut filters: Vec<Filter>) -> Option<Filter> {
+    if filters.len() < 2 {
+        return filters.pop();
+    }
+    let all = CompositeFilter { op: composite_filter::Operator::And as i32, filters };
+    Some(Filter { filter_type: Some(FilterType::CompositeFilter(all)) })
+}
+
+fn unary(path: &FieldPath, operator: Operator, [is, is_not]: [Unary; 2]) -> Option<Filter> {
+    let op = match operator {
+        Operator::Equal => is,
+        Operator::NotEqual => is_not,
+        _ => return None,
+    };
+    let filter =
+        UnaryFilter { op: op as i32, operand_type: Some(OperandType::Field(path.reference())) };
+    Some(Filter { filter_type: Some(FilterType::UnaryFilter(filter)) })
+}
+
+fn listed(texts: &[String]) -> impl Iterator<Item = &str> {
+    texts.iter().flat_map(|text| split_unquoted(text, ',')).map(str::trim)
+}
+
+fn leading_path(text: &str) -> Result<(FieldPath, &str), Error> {
+    let text = text.trim();
+    let end =
+        find_unquoted(text, |character| character.is_whitespace() || "=!<>".contains(character));
+    let (path, rest) = text.split_at(end.unwrap_or(text.len()));
+    Ok((FieldPath::parse(path)?, rest.trim_start()))
+}
+
+/// A record whose one field is the value.
+fn parse_value(json: &str) -> Result<Record, String> {
+    match format!(r#"{{"value":{json}}}"#).parse::<Record>() {
+        Ok(record) if record.fields().only().is_some() => {
+            record.check().map_err(|flaw| format!("is wrong: {flaw}"))?;
+            Ok(record)
+        }
+        _ if json.is_empty() => Err("has no value".into()),
+        _ if json.starts_with(['[', '{', '"']) => {
+            Err("has a value that is not JSON; close each bracket, and quote text with \"".into())
+        }
+        _ => Err(format!(
+            "has a value that is not JSON; to mean text, quote it: {}",
+            Quoted(json.trim_matches('\''))
+        )),
+    }
+}
+
+fn operand(path: &FieldPath, field: Field<'_>, shape: &Shape) -> Result<proto::Value, String> {
+    match field.value() {
+        Value::Str(key) if path.is_name() => {
+            let path = format!("{}{key}", &shape.base[shape.root.len()..]);
+            name::document_size(Extent::default(), &path)
+                .map_err(|cause| format!("names no document: {cause}"))?;
+            return Ok(reference(shape.name(key)));
+        }
+        Value::Reference(_) => {}
+        _ if path.is_name() => return Err("needs a document's path, in quotes".into()),
+        _ => {}
+    }
+    let mut values = Values { root: &shape.root, out: Vec::new(), size: 0 };
+    values.value(field, Depth::default()).map_err(|flaw| format!("is wrong: {flaw}"))?;
+    proto::Value::decode(&values.out[..]).map_err(|error| format!("is wrong: {error}"))
+}

@@ -1,0 +1,265 @@
+//! A document's wire bytes as a record.
+
+use prost::Message;
+use prost_types::Timestamp;
+
+use super::field::{document, entry, value};
+use super::{Firestore, proto};
+use crate::record::{Invalid, Quoted, Record, Value};
+use crate::wire::{Malformed, Wire, next_field};
+
+impl Firestore {
+    /// A document at or below the address, as the record that would write it back. `__name__` comes first, and
+    /// the fields of each map in the order of their names.
+    pub fn record(&self, document: &proto::Document) -> Result<Record, Invalid> {
+        let (shape, mut record) = (Shape::of(self), Record::new());
+        shape.walker().fill(&document.encode_to_vec(), &mut record)?;
+        Ok(record)
+    }
+}
+
+/// How documents become records.
+pub(super) struct Shape {
+    /// What references are relative to, with a slash at the end.
+    pub(super) root: String,
+    /// What names are relative to, with a slash at the end.
+    pub(super) base: String,
+    pub(super) with_update_time: bool,
+}
+
+impl Shape {
+    pub(super) fn of(store: &Firestore) -> Self {
+        Self { root: store.0.root.clone(), base: store.0.prefix.clone(), with_update_time: false }
+    }
+
+    pub(super) fn walker(&self) -> Walker<'_> {
+        Walker { shape: self, entries: Vec::new() }
+    }
+
+    /// A full name as a record has it.
+    pub(super) fn key<'n>(&self, name: &'n str) -> Result<&'n str, Invalid> {
+        let address = &self.base[..self.base.len() - 1];
+        name.strip_prefix(&self.base).or((name == address).then_some("")).ok_or_else(|| {
+            Invalid::new(format!("the document {} is not under {address}", Quoted(name)))
+        })
+    }
+
+    /// The full name for a record's key.
+    pub(super) fn name(&self, key: &str) -> String {
+        format!("{}{key}", self.base).trim_end_matches('/').to_owned()
+    }
+}
+
+/// The name in an encoded `Document`.
+pub(super) fn name_of(mut bytes: &[u8]) -> Result<&str, Malformed> {
+    let mut name = &[][..];
+    while let Some(field) = next_field(&mut bytes)? {
+        if let (document::NAME, Wire::Bytes(bytes)) = field {
+            name = bytes;
+        }
+    }
+    text(name)
+}
+
+pub(super) struct Walker<'a> {
+    shape: &'a Shape,
+    /// The entries of the maps that are open, outermost first.
+    entries: Vec<Entry<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    /// The key's first bytes, which settle most comparisons.
+    head: u64,
+    key: &'a [u8],
+    value: &'a [u8],
+}
+
+enum Stop {
+    /// Broken, or spelled as no encoder would, such as with one value in two pieces.
+    Irregular,
+    Invalid(Invalid),
+}
+
+impl From<Malformed> for Stop {
+    fn from(_: Malformed) -> Self {
+        Self::Irregular
+    }
+}
+
+impl From<prost::DecodeError> for Stop {
+    fn from(_: prost::DecodeError) -> Self {
+        Self::Irregular
+    }
+}
+
+impl From<Invalid> for Stop {
+    fn from(invalid: Invalid) -> Self {
+        Self::Invalid(invalid)
+    }
+}
+
+#[derive(Message)]
+struct LatLng {
+    #[prost(double, tag = "1")]
+    latitude: f64,
+    #[prost(double, tag = "2")]
+    longitude: f64,
+}
+
+impl<'a> Walker<'a> {
+    /// Replaces the record's fields with those of an encoded `Document`.
+    pub(super) fn fill(&mut self, bytes: &'a [u8], record: &mut Record) -> Result<(), Invalid> {
+        let walked = self.document(bytes, record).or_else(|stop| match stop {
+            // prost knows how to merge every spelling that protobuf allows.
+            Stop::Irregular => {
+                let regular = proto::Document::decode(bytes)?.encode_to_vec();
+                self.shape.walker().document(&regular, record)
+            }
+            invalid => Err(invalid),
+        });
+        let (Err(stop), name) = (walked, || Quoted(name_of(bytes).unwrap_or_default())) else {
+            return Ok(());
+        };
+        Err(match stop {
+            Stop::Invalid(invalid) if record.fields().is_empty() => invalid,
+            Stop::Invalid(invalid) => Invalid::new(format!("in {}, {invalid}", name())),
+            Stop::Irregular => Invalid::new(format!("the document {} is malformed", name())),
+        })
+    }
+
+    fn document(&mut self, mut bytes: &'a [u8], record: &mut Record) -> Result<(), Stop> {
+        record.clear();
+        self.entries.clear();
+        let (mut name, mut updated) = (&[][..], None);
+        while let Some(field) = next_field(&mut bytes)? {
+            match field {
+                (document::NAME, Wire::Bytes(bytes)) => name = bytes,
+                (document::FIELD, Wire::Bytes(bytes)) => self.entries.push(Entry::of(bytes)?),
+                (document::UPDATE_TIME, Wire::Bytes(bytes)) if self.shape.with_update_time => {
+                    updated.get_or_insert_with(Timestamp::default).merge(bytes)?;
+                }
+                _ => {}
+            }
+        }
+        record.push("__name__", self.shape.key(text(name)?)?);
+        if self.shape.with_update_time {
+            record.begin_map("__if__")?;
+            record.push("update_time", updated.ok_or(Malformed)?);
+            record.end();
+        }
+        self.fields(0, record)
+    }
+
+    /// Adds the entries from `start` on, in order, and forgets them.
+    fn fields(&mut self, start: usize, record: &mut Record) -> Result<(), Stop> {
+        let end = self.entries.len();
+        // This is one pass over entries that are in order already.
+        self.entries[start..]
+            .sort_unstable_by(|a, b| a.head.cmp(&b.head).then_with(|| a.key.cmp(b.key)));
+        for index in start..end {
+            let Entry { head, key, value } = self.entries[index];
+            if self.entries.get(index + 1).is_some_and(|next| next.head == head && next.key == key)
+            {
+                return Err(Stop::Irregular);
+            }
+            self.value(text(key)?, value, record)?;
+        }
+        self.entries.truncate(start);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn value(&mut self, key: &str, mut bytes: &'a [u8], record: &mut Record) -> Result<(), Stop> {
+        let field = next_field(&mut bytes)?;
+        if !bytes.is_empty() {
+            return Err(Stop::Irregular);
+        }
+        match field {
+            Some((value::STRING, Wire::Bytes(bytes))) => record.push(key, text(bytes)?),
+            Some((value::INTEGER, Wire::Varint(number))) => record.push(key, number as i64),
+            Some((value::BOOLEAN, Wire::Varint(flag))) => record.push(key, flag != 0),
+            Some((value::NULL, Wire::Varint(_))) => record.push(key, Value::Null),
+            Some((value::DOUBLE, Wire::Bytes(bytes))) => {
+                record.push(key, f64::from_le_bytes(bytes.try_into().map_err(|_| Malformed)?));
+            }
+            Some((value::MAP, Wire::Bytes(bytes))) => self.map(key, bytes, record)?,
+            Some((value::ARRAY, Wire::Bytes(bytes))) => self.array(key, bytes, record)?,
+            _ => self.rare_value(key, field, record)?,
+        }
+        Ok(())
+    }
+
+    fn rare_value(
+        &self,
+        key: &str,
+        field: Option<(u32, Wire<'_>)>,
+        record: &mut Record,
+    ) -> Result<(), Stop> {
+        let value = match field {
+            Some((value::TIMESTAMP, Wire::Bytes(bytes))) => Timestamp::decode(bytes)?.into(),
+            Some((value::BYTES, Wire::Bytes(bytes))) => bytes.into(),
+            Some((value::REFERENCE, Wire::Bytes(bytes))) => {
+                let name = text(bytes)?;
+                Value::Reference(name.strip_prefix(&self.shape.root).unwrap_or(name))
+            }
+            Some((value::GEO_POINT, Wire::Bytes(bytes))) => {
+                let LatLng { latitude, longitude } = LatLng::decode(bytes)?;
+                Value::Geo { latitude, longitude }
+            }
+            _ => {
+                record.push(key, Value::Null);
+                return Err(record.last().invalid("has a type that firehaul does not know").into());
+            }
+        };
+        record.push(key, value);
+        Ok(())
+    }
+
+    fn map(&mut self, key: &str, mut bytes: &'a [u8], record: &mut Record) -> Result<(), Stop> {
+        // The record refuses to go too deep, which bounds the recursion.
+        record.begin_map(key)?;
+        let start = self.entries.len();
+        while let Some(field) = next_field(&mut bytes)? {
+            if let (value::MEMBER, Wire::Bytes(bytes)) = field {
+                self.entries.push(Entry::of(bytes)?);
+            }
+        }
+        self.fields(start, record)?;
+        record.end();
+        Ok(())
+    }
+
+    fn array(&mut self, key: &str, mut bytes: &'a [u8], record: &mut Record) -> Result<(), Stop> {
+        record.begin_array(key)?;
+        while let Some(field) = next_field(&mut bytes)? {
+            if let (value::MEMBER, Wire::Bytes(bytes)) = field {
+                self.value("", bytes, record)?;
+            }
+        }
+        record.end();
+        Ok(())
+    }
+}
+
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    fn of(mut bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let (mut key, mut value) = (&[][..], &[][..]);
+        while let Some(field) = next_field(&mut bytes)? {
+            match field {
+                (entry::KEY, Wire::Bytes(bytes)) => key = bytes,
+                (entry::VALUE, Wire::Bytes(bytes)) if value.is_empty() => value = bytes,
+                (entry::VALUE, _) => return Err(Malformed),
+                _ => {}
+            }
+        }
+        let head = u64::from_be_bytes(std::array::from_fn(|index| *key.get(index).unwrap_or(&0)));
+        Ok(Self { head, key, value })
+    }
+}
+
+#[inline(always)]
+fn text(bytes: &[u8]) -> Result<&str, Malformed> {
+    simdutf8::basic::from_utf8(bytes).map_err(|_| Malformed)
+}
