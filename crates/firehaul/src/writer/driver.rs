@@ -175,7 +175,7 @@ impl Driver {
                 state.summary.unsent += 1;
                 return state
                     .unsent
-                    .push(Prepared { content: Ok(write), origin: Origin::default() });
+                    .push((index, Prepared { content: Ok(write), origin: Origin::default() }));
             }
             Outcome::Failed { cause, attempts: 0 | 1 } => (cause, false),
             Outcome::Failed { cause, attempts } => {

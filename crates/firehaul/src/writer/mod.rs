@@ -207,7 +207,13 @@ impl Writer {
 
     /// After a stop, the writes that are safe to give to a new writer for the same address, in order for each key.
     pub fn take_unsent(&self) -> Vec<Prepared> {
-        std::mem::take(&mut self.handle.0.state.lock().unsent)
+        let unsent = std::mem::take(&mut self.handle.0.state.lock().unsent);
+        unsent.into_iter().map(|(_, write)| write).collect()
+    }
+
+    /// Which writes [`take_unsent`](Self::take_unsent) would give, numbered as by [`Failure::index`].
+    pub fn unsent_indexes(&self) -> Vec<u64> {
+        self.handle.0.state.lock().unsent.iter().map(|&(index, _)| index).collect()
     }
 
     /// Waits until the writer ends, without asking it to.

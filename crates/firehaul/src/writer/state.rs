@@ -70,7 +70,7 @@ pub(super) struct State {
     pub(super) refused: Vec<(u64, Origin, Box<Refusal>)>,
     /// The writes that have been taken and are neither written nor handed to a handler.
     pub(super) pending: Numbers,
-    pub(super) unsent: Vec<Prepared>,
+    pub(super) unsent: Vec<(u64, Prepared)>,
     pub(super) summary: Summary,
     /// Memory that the engine does not see: refusals, and records kept for failures.
     pub(super) extra_bytes: usize,

@@ -1,6 +1,8 @@
 //! The write path, through the public API and against the sandbox.
 
 mod bigtable;
+mod bigtable_reads;
+mod bigtable_scan;
 mod encoding;
 mod faults;
 mod firestore;
@@ -8,5 +10,6 @@ mod firestore_scan;
 mod import;
 mod limits;
 mod promises;
+mod replay;
 mod support;
 mod writer;

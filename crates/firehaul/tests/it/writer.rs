@@ -137,7 +137,9 @@ async fn a_failure_handler_that_fails_or_panics_stops_the_writer_and_loses_nothi
         let error = writer.close().await.unwrap_err();
         assert_eq!(failed_indexes(&error), [0, 2]);
         assert!(error.to_string().starts_with(message), "{error}");
+        let unsent = writer.unsent_indexes();
         assert_eq!((counts(writer.summary()), writer.take_unsent().len()), ([1, 2, 0, 1], 1));
+        assert_eq!(unsent, [3]);
     }
 }
 
