@@ -24,7 +24,6 @@ fn entry<'a>(key: &[u8], cells: impl IntoIterator<Item = Cell<'a>>) -> Entry {
             timestamp_micros,
             value: value.into(),
         })),
-        ..Default::default()
     };
     Entry {
         row_key: key.into(),
