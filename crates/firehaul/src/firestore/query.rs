@@ -78,10 +78,17 @@ impl<'a> Response<'a> {
 
 impl Query {
     pub(super) fn new(target: Target, mut request: RunQueryRequest) -> Result<Self, Error> {
-        let Some(QueryType::StructuredQuery(query)) = request.query_type.take() else {
+        let Some(QueryType::StructuredQuery(mut query)) = request.query_type.take() else {
             return Err(Error::Usage("the request holds no query".into()));
         };
-        let order = if query.find_nearest.is_some() { Vec::new() } else { full_order(&query)? };
+        // An empty projection means every field, but Google's emulator takes it to mean none.
+        query.select.take_if(|select| select.fields.is_empty());
+        let mut order = Vec::new();
+        if query.find_nearest.is_none() {
+            // The first call spells the order out too, so no call can differ from another in what it implies.
+            order = full_order(&query)?;
+            query.order_by = spell(&order);
+        }
         let selected = query.select.iter().flat_map(|select| &select.fields);
         let selected: Vec<_> =
             selected.map(|field| FieldPath::of(Some(field))).collect::<Result<_, _>>()?;
@@ -217,9 +224,6 @@ impl Resumable for Query {
         let Some(message) = self.last.take() else { return Ok(()) };
         self.query.start_at = Some(self.after(Response::of(&message)?.document.ok_or(Malformed)?)?);
         self.query.offset = 0;
-        if self.query.order_by.len() < self.order.len() {
-            self.query.order_by = spell(&self.order);
-        }
         Ok(())
     }
 

@@ -42,7 +42,10 @@ pub(super) fn scanner(
         // A group's documents lie beside the address, and not under it.
         shape.base = format!("{}/", store.place().0);
     }
-    let fields = clauses::fields(&selection.select)?;
+    let fields = match selection.keys_only {
+        true => vec![FieldPath::name()],
+        false => clauses::fields(&selection.select)?,
+    };
     Ok(Arc::new(Documents(Arc::new(Source {
         plan: Plan::new(store, selection, &shape, &fields)?,
         reader: Reader { store: store.clone(), pace: pace.clone(), read_time: None },

@@ -56,7 +56,7 @@ pub struct Selection {
     /// document has changed.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub with_update_time: bool,
-    /// Bigtable: each record holds its row's key and nothing else.
+    /// Each record holds its document's name or its row's key, and no data.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub keys_only: bool,
 }

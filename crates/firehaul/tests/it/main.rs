@@ -3,13 +3,16 @@
 mod bigtable;
 mod bigtable_reads;
 mod bigtable_scan;
+mod decoding;
 mod encoding;
 mod faults;
 mod firestore;
+mod firestore_reads;
 mod firestore_scan;
 mod import;
 mod limits;
 mod promises;
 mod replay;
+mod scripted;
 mod support;
 mod writer;

@@ -1,0 +1,9 @@
+//! Firestore's reads on Google's emulator, through a proxy that cuts streams at random.
+//!
+//! With `FIRESTORE_EMULATOR_HOST` set: `cargo test -p firehaul --test emulator`. `SEED` and `CASES` vary the queries.
+
+mod queries;
+mod rig;
+mod scans;
+#[path = "../it/scripted.rs"]
+mod scripted;
