@@ -48,6 +48,8 @@ pub struct Scenario {
     pub(crate) capacity: f64,
     /// How long unused capacity is saved up.
     pub(crate) burst: f64,
+    /// The rate of a front end that requests queue for before they are admitted or refused.
+    pub(crate) front_end: f64,
     pub(crate) latency: f64,
     pub(crate) latency_per_write: f64,
     /// The sigma of a log-normal factor on latency.
@@ -97,6 +99,7 @@ impl Default for Scenario {
             overload: Overload::RefuseWrites,
             capacity: 5000.0,
             burst: 1.0,
+            front_end: f64::INFINITY,
             latency: 0.05,
             latency_per_write: 0.001,
             noise: 0.2,

@@ -103,7 +103,7 @@ impl<'a> Sheet<'a> {
             given_up: self.given_up as f64,
             recovery: (scenario.drop.or(scenario.outage).or(scenario.blackout))
                 .map(|[_, until]| self.recovery(until as usize)),
-            fairness: (scenario.workers > 1)
+            fairness: (scenario.workers > 1 && squares > 0.0)
                 .then(|| shares.sum::<f64>().powi(2) / (scenario.workers as f64 * squares)),
             live_refused: live_refused.map(|share| 100.0 * share),
             by_second: self.by_second,

@@ -35,6 +35,7 @@ pub(crate) struct Service<'a> {
     rng: fastrand::Rng,
     tokens: f64,
     updated: f64,
+    front_end_free: f64,
     queue_ends: f64,
     hot_keys_busy_until: Vec<f64>,
     /// Writes offered in about the last second.
@@ -51,6 +52,7 @@ impl<'a> Service<'a> {
             rng: fastrand::Rng::with_seed(seed),
             tokens: scenario.capacity * scenario.burst,
             updated: 0.0,
+            front_end_free: 0.0,
             queue_ends: 0.0,
             hot_keys_busy_until: vec![0.0; scenario.hot_keys.map_or(0, |hot| hot.keys)],
             offered: 0.0,
@@ -67,6 +69,13 @@ impl<'a> Service<'a> {
 
     /// Serves a request. Each entry is the number of the hot key that it writes, if any.
     pub(crate) fn call(&mut self, now: f64, entries: &[Option<usize>]) -> Answer {
+        let admitted = self.front_end_free.max(now);
+        self.front_end_free = admitted + entries.len() as f64 / self.scenario.front_end;
+        let answer = self.admit(admitted, entries);
+        Answer { latency: admitted - now + answer.latency, ..answer }
+    }
+
+    fn admit(&mut self, now: f64, entries: &[Option<usize>]) -> Answer {
         let scenario = self.scenario;
         self.serve_live_until(now);
         self.refill(now);

@@ -1,6 +1,8 @@
-//! Measures a rate.
+//! Measures rates.
 
 use std::time::{Duration, Instant};
+
+use super::counts::Counts;
 
 /// How fast the past fades.
 const MEMORY: Duration = Duration::from_millis(500);
@@ -28,5 +30,34 @@ impl Meter {
     /// Events a second, as of the last one.
     pub(super) fn rate(&self) -> f64 {
         self.count / self.seconds.max(1e-3)
+    }
+}
+
+/// Measures what a service accepts while it is refusing. It has nothing saved up then, so its
+/// capacity is at least that.
+#[derive(Debug, Default)]
+pub(super) struct Saturation {
+    /// The first and the latest refusal of the present stretch.
+    stretch: Option<(Instant, Instant)>,
+    accepted: Meter,
+}
+
+impl Saturation {
+    pub(super) fn add(&mut self, now: Instant, reply: Counts) {
+        match self.stretch.filter(|&(_, latest)| now < latest + MEMORY) {
+            Some((first, latest)) => {
+                self.accepted.add(now, self.accepted.updated.unwrap_or(first), reply.accepted);
+                self.stretch = Some((first, if reply.refused > 0.0 { now } else { latest }));
+            }
+            None => {
+                let stretch = (reply.refused > 0.0).then_some((now, now));
+                *self = Self { stretch, accepted: Meter::default() };
+            }
+        }
+    }
+
+    /// Writes a second, once the stretch is long enough to tell.
+    pub(super) fn rate(&self, now: Instant) -> Option<f64> {
+        self.stretch.filter(|&(first, _)| now >= first + MEMORY / 10).map(|_| self.accepted.rate())
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::background::Background;
 use super::counts::Counts;
-use super::meter::Meter;
+use super::meter::{Meter, Saturation};
 use crate::pacer::LATENESS;
 
 /// A cut leaves this much of the peak.
@@ -44,6 +44,7 @@ pub(crate) struct Throttle {
     /// The replies since more began to be refused than `overload_ratio` allows.
     episode: Option<(Instant, Counts)>,
     offered: Meter,
+    saturation: Saturation,
     background: Background,
 }
 
@@ -59,6 +60,7 @@ impl Throttle {
             bound_until: now,
             episode: None,
             offered: Meter::default(),
+            saturation: Saturation::default(),
             background: Background::default(),
         }
     }
@@ -90,6 +92,7 @@ impl Throttle {
     ) {
         let reply = Counts::of_reply(accepted, refused);
         self.offered.add(now, sent, reply.total());
+        self.saturation.add(now, reply);
         // What was sent before the last cut says nothing about the present rate.
         if sent < self.cut_at {
             return;
@@ -129,17 +132,22 @@ impl Throttle {
         let trust =
             if self.is_flood(counts) { 1.0 } else { counts.replies / (counts.replies + 6.0) };
         let peak = (rate * (1.0 - trust * (1.0 - kept)).max(1.0 / DEEPEST_CUT)).max(FLOOR);
+        // Requests that queued behind an earlier excess are refused however slowly they were sent,
+        // so a deep cut is checked against what the service has been seen to take.
+        let is_deep = kept < 0.8 && counts.refused >= 30.0;
+        let taken = self.saturation.rate(now).filter(|_| is_deep).unwrap_or(0.0);
+        let peak = peak.max(taken.min(rate));
         let cut = (CUT * peak).max(FLOOR);
         // A slow writer is back at its peak sooner than a fast one, which evens out their shares.
         self.seconds_to_peak = (2.0 + 0.7 * peak.powf(0.2)).min(7.0);
-
-        // An unpaced burst or a flood gives only a rough peak, which is not worth dwelling on.
+        // An unpaced burst or an unchecked deep cut gives only a rough peak, which is not worth dwelling on.
         self.progress = match self.rate {
             None => STEEP,
-            Some(_) if self.is_flood(counts) => BRISK,
+            Some(_) if is_deep && taken == 0.0 => BRISK,
             Some(_) => -1.0,
         };
-        self.hurry_to = if counts.accepted > 0.0 { 0.0 } else { self.hurry_to.max(rate / 2.0) };
+        self.hurry_to =
+            if counts.accepted > 0.0 { CUT * taken } else { self.hurry_to.max(rate / 2.0) };
         if let Some(before) = self.background.on_cut(now, rate, cut) {
             (self.progress, self.hurry_to) = (STEEP, before);
         }

@@ -92,7 +92,9 @@ impl Run<'_> {
             }
         }
         let wanted = (size as usize).saturating_sub(thread.queued);
-        let draws = if self.draws_per_element { wanted.max(1) } else { 1 };
+        // With no input left, the end of the bundle flushes with one draw for each request.
+        let has_elements = self.draws_per_element && !self.source.is_spent();
+        let draws = if has_elements { wanted.max(1) } else { 1 };
         let chance = throttle_probability(thread.sent.get(now), thread.succeeded.get(now));
         // The number of draws that pass before one is throttled is geometric.
         let mut passed = match chance > 0.0 {
