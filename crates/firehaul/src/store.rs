@@ -190,6 +190,8 @@ pub(crate) struct Request {
     /// What the service asked to have back when these writes are retried.
     pub(crate) cookies: HeaderMap,
     pub(crate) timeout: Duration,
+    /// Whether it holds a write that cannot be repeated.
+    pub(crate) is_unsafe: bool,
 }
 
 pub(crate) struct Answer {

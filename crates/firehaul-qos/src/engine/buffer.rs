@@ -251,6 +251,13 @@ impl<W: Write, E: Clone> Buffer<W, E> {
         next
     }
 
+    pub(super) fn hold(&mut self, key: u64, until: Instant) {
+        if let (true, Entry::Vacant(idle)) = (self.is_ordered, self.chains.entry(key)) {
+            idle.insert(Chain { held: NONE, tail: NONE });
+            self.timers.push(Reverse((until, Timer::Hold { key })));
+        }
+    }
+
     /// The entries of a batch have left the ready queue.
     pub(super) fn on_sent(&mut self, now: Instant, heads: &[Id]) {
         if self.is_ordered {

@@ -145,6 +145,11 @@ impl<W: Write, E: Clone> Engine<W, E> {
         self.buffer.submit(now, write, Some(Box::new(history)));
     }
 
+    /// Keeps the next write to an idle key waiting, because an earlier run's attempt may land until then.
+    pub fn hold(&mut self, key: u64, until: Instant) {
+        self.buffer.hold(key, until);
+    }
+
     /// What has been submitted so far does not linger for a fuller batch.
     pub fn flush(&mut self) {
         self.flushed = self.buffer.submitted;

@@ -1,5 +1,6 @@
 //! File formats. None of them knows a store or a connection.
 
+pub(crate) mod compression;
 pub(crate) mod json;
 mod lines;
 

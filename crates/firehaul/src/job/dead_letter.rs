@@ -1,40 +1,111 @@
 //! The file of records that failed or are in doubt.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use flate2::{Crc, CrcReader};
+use serde::{Deserialize, Serialize};
+
 use super::Input;
+use super::disk::absolute;
 use crate::{Error, Failure};
+
+/// How much of a dead-letter file a checkpoint accounts for.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub(super) path: String,
+    len: u64,
+    crc: u32,
+}
+
+impl Mark {
+    /// Drops the letters written after this mark, since their records are about to be tried again. Gives the
+    /// checksum of the rest, or `None` if the file is no longer the one that was marked, and is left alone.
+    fn rewind(&self) -> io::Result<Option<Crc>> {
+        let Ok(file) = File::options().read(true).write(true).open(&self.path) else {
+            return Ok(None);
+        };
+        let mut start = CrcReader::new((&file).take(self.len));
+        if io::copy(&mut start, &mut io::sink())? != self.len || start.crc().sum() != self.crc {
+            return Ok(None);
+        }
+        file.set_len(self.len)?;
+        let mut crc = Crc::new();
+        crc.combine(start.crc());
+        Ok(Some(crc))
+    }
+}
 
 pub(super) struct DeadLetters {
     path: PathBuf,
     file: File,
+    /// False for a pipe or a device, which cannot be synced or rewound.
+    is_regular: bool,
+    len: u64,
+    synced_len: u64,
+    crc: Crc,
 }
 
 impl DeadLetters {
-    /// Opens the file before any write is sent, so that a path that cannot be written shows at once.
-    pub(super) fn create(path: &Path, overwrite: bool, inputs: &[Input]) -> Result<Self, Error> {
-        if fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0) {
+    /// Opens the file before any write is sent, so that a path that cannot be written shows at once. `earlier` is
+    /// where the run that is being resumed had got to, in this file or another.
+    pub(super) fn open(
+        path: Option<&Path>,
+        overwrite: bool,
+        inputs: &[Input],
+        earlier: Option<&Mark>,
+    ) -> Result<Option<Self>, Error> {
+        let kept = match earlier {
+            Some(mark) => mark.rewind().map_err(Error::file(&mark.path))?.map(|crc| (mark, crc)),
+            None => None,
+        };
+        let Some(path) = path else { return Ok(None) };
+        let kept = kept.filter(|(mark, _)| mark.path == absolute(path));
+        if kept.is_none()
+            && fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0)
+        {
+            let refuse = |why| Err(Error::Usage(format!("{} {why}", path.display())));
             if inputs.iter().any(|input| input.is(path)) {
-                return Err(Error::Usage(format!(
-                    "{} is an input; name another dead-letter file",
-                    path.display()
-                )));
+                return refuse("is an input; name another dead-letter file");
             }
             if !overwrite {
-                let path = path.display();
-                return Err(Error::Usage(format!(
-                    "{path} is not empty; name another dead-letter file, or give --overwrite"
-                )));
+                return refuse("is not empty; name another dead-letter file, or give --overwrite");
             }
         }
-        Ok(Self { path: path.into(), file: File::create(path).map_err(Error::file(path))? })
+        let (len, crc) = kept.map_or((0, Crc::new()), |(mark, crc)| (mark.len, crc));
+        let open = || {
+            let file = File::options().append(true).create(true).open(path)?;
+            let is_regular = file.metadata()?.is_file();
+            if is_regular {
+                file.set_len(len)?;
+            }
+            Ok(Some(Self { path: path.into(), file, is_regular, len, synced_len: len, crc }))
+        };
+        open().map_err(Error::file(path))
     }
 
     pub(super) fn add(&mut self, failure: &Failure) -> Result<(), Error> {
-        self.file
-            .write_all((failure.dead_letter() + "\n").as_bytes())
-            .map_err(Error::file(&self.path))
+        let line = failure.dead_letter() + "\n";
+        if let Err(error) = self.file.write_all(line.as_bytes()) {
+            // Half a letter would spoil the file.
+            let _ = self.file.set_len(self.len);
+            return Err(Error::file(&self.path)(error));
+        }
+        self.len += line.len() as u64;
+        self.crc.update(line.as_bytes());
+        Ok(())
+    }
+
+    /// Makes the letters so far durable.
+    pub(super) fn sync(&mut self) -> Result<Option<Mark>, Error> {
+        if !self.is_regular {
+            return Ok(None);
+        }
+        if self.synced_len < self.len {
+            self.file.sync_data().map_err(Error::file(&self.path))?;
+            self.synced_len = self.len;
+        }
+        Ok(Some(Mark { path: absolute(&self.path), len: self.len, crc: self.crc.sum() }))
     }
 }

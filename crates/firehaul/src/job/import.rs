@@ -7,10 +7,12 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::input::Meter;
+use super::checkpoint::{Checkpoint, Identity};
+use super::input::{Fingerprint, Meter};
+use super::writing::{Files, WriteJob};
 use super::{Input, Monitor, Options};
 use crate::format::Block;
-use crate::writer::{Origin, Stamp};
+use crate::writer::{Ledger, Origin, Stamp};
 use crate::{Database, Error, Prepared, Summary, Writer};
 
 /// More encoders than this outrun one writer.
@@ -25,41 +27,41 @@ pub async fn import(
     options: &Options,
     monitor: &Monitor,
 ) -> Result<Summary, Error> {
-    let sizes = inputs.iter().map(Input::size).collect::<Result<Vec<_>, _>>()?;
-    monitor
-        .meter
-        .total_bytes
-        .store(sizes.iter().copied().sum::<Option<u64>>().unwrap_or(0), Relaxed);
-    let writer = options.writer(target.clone(), &inputs)?.start()?;
-    let _ = monitor.writer.set(writer.clone());
+    let prints = inputs.iter().map(Input::fingerprint).collect::<Result<Vec<_>, _>>()?;
+    let identity = match prints.iter().map(Option::as_ref).collect::<Option<Vec<_>>>() {
+        Some(files) => {
+            monitor.meter.total_bytes.store(files.iter().map(|file| file.bytes).sum(), Relaxed);
+            let places: Vec<_> = files.iter().map(|file| &file.place).collect();
+            let require = |identity: Identity, file: &&Fingerprint| {
+                identity.requiring(format!("input {}", file.place), file)
+            };
+            Some(
+                files
+                    .iter()
+                    .fold(Identity::new("import").naming("list of inputs", places), require),
+            )
+        }
+        None => Checkpoint::rule_out(options, "a stream as input").map(|()| None)?,
+    };
+    let max_record = target.store().max_record_size();
+    let job = WriteJob::start(target, &inputs, identity, Arc::new(Files), options, monitor)?;
     let reader = Reader {
-        inputs: inputs.into_iter().zip(sizes.iter().map(Option::is_none)).collect(),
-        max_record: target.store().max_record_size(),
-        writer: writer.clone(),
+        inputs: inputs.into_iter().zip(prints.iter().map(Option::is_none)).collect(),
+        max_record,
+        stamp: job.stamp,
+        earlier: job.earlier.as_ref().map(|(ledger, ())| ledger.clone()).unwrap_or_default(),
+        writer: job.writer.clone(),
         meter: monitor.meter.clone(),
         runtime: Handle::current(),
     };
-    let work = async {
-        let fed = async {
-            target.connect().await?;
-            let mut chunks = reader.start();
-            while let Some(chunk) = chunks.recv().await {
-                writer.write_all(chunk?.await.expect("encoding does not panic")).await?;
-            }
-            Ok(())
-        };
-        // The writer can stop while a pipe has nothing to say.
-        let fed = tokio::select! { fed = fed => fed, stopped = writer.ended() => stopped };
-        let summary = writer.close().await?;
-        fed.map(|()| summary)
-    };
-    match monitor.interrupt.run_until_cancelled(work).await {
-        Some(result) => result,
-        None => {
-            writer.abort();
-            writer.close().await
+    job.run(async {
+        let mut chunks = reader.start();
+        while let Some(chunk) = chunks.recv().await {
+            job.writer.write_all(chunk?.await.expect("encoding does not panic")).await?;
         }
-    }
+        Ok(())
+    })
+    .await
 }
 
 type Chunk = Result<JoinHandle<Vec<Prepared>>, Error>;
@@ -69,6 +71,9 @@ struct Reader {
     /// Each with whether it is a stream.
     inputs: Vec<(Input, bool)>,
     max_record: usize,
+    stamp: Stamp,
+    /// Says which records an earlier run has left to do.
+    earlier: Arc<Ledger>,
     writer: Writer,
     meter: Arc<Meter>,
     runtime: Handle,
@@ -89,7 +94,7 @@ impl Reader {
     }
 
     fn read(&self, sender: &mpsc::Sender<Chunk>) -> Result<(), Error> {
-        let mut stamp = Stamp { serial: 0, ..self.writer.encoder().stamp() };
+        let mut stamp = self.stamp;
         for (index, (input, is_stream)) in self.inputs.iter().enumerate() {
             let unreadable = |cause| Error::file(input.to_string())(cause);
             for block in input.blocks(self.max_record, &self.meter).map_err(unreadable)? {
@@ -97,25 +102,39 @@ impl Reader {
                 if *is_stream {
                     stamp.micros = self.writer.encoder().stamp().micros;
                 }
-                let (writer, first) = (self.writer.clone(), stamp);
+                let (writer, earlier, first) = (self.writer.clone(), self.earlier.clone(), stamp);
                 stamp.serial += block.count();
                 self.meter.records_so_far(stamp.serial);
-                let chunk =
-                    self.runtime.spawn_blocking(move || encode(&writer, &*block, index, first));
-                sender.blocking_send(Ok(chunk)).map_err(|_| Error::Closed)?;
+                if sender.is_closed() {
+                    return Ok(());
+                }
+                if earlier.wants(first.serial..stamp.serial) {
+                    let chunk = self
+                        .runtime
+                        .spawn_blocking(move || encode(&writer, &*block, index, first, &earlier));
+                    let _ = sender.blocking_send(Ok(chunk));
+                }
             }
         }
         Ok(())
     }
 }
 
-fn encode(writer: &Writer, block: &dyn Block, input: usize, mut stamp: Stamp) -> Vec<Prepared> {
+fn encode(
+    writer: &Writer,
+    block: &dyn Block,
+    input: usize,
+    mut stamp: Stamp,
+    earlier: &Ledger,
+) -> Vec<Prepared> {
     let mut chunk = Vec::with_capacity(block.count() as usize);
     block.decode(&mut |line, record| {
-        let mut prepared =
-            record.map_or_else(Prepared::from, |record| writer.encoder().record(record, &stamp));
-        prepared.origin = Origin { input, line };
-        chunk.push(prepared);
+        if earlier.wants(stamp.serial..stamp.serial + 1) {
+            let mut prepared = record
+                .map_or_else(Prepared::from, |record| writer.encoder().record(record, &stamp));
+            prepared.origin = Origin { input, line };
+            chunk.push(prepared);
+        }
         stamp.serial += 1;
     });
     chunk

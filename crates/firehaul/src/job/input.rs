@@ -9,14 +9,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use same_file::Handle;
 
-use crate::Error;
+use super::disk::absolute;
+use crate::format::compression::Compression;
 use crate::format::{self, Blocks};
+use crate::{Error, Timestamp};
 
 /// Where records come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Input {
-    /// A file of JSON Lines, or a named pipe.
+    /// A file of JSON Lines, compressed if its name ends in `.gz` or `.zst`; or a named pipe.
     File(PathBuf),
     /// Standard input.
     Stdin,
@@ -39,14 +41,18 @@ impl fmt::Display for Input {
 }
 
 impl Input {
-    /// The size of a regular file; `None` for a stream. Fails if the input cannot be read.
-    pub(super) fn size(&self) -> Result<Option<u64>, Error> {
+    /// What shows that a regular file has not changed; `None` for a stream. Fails if the input cannot be read.
+    pub(super) fn fingerprint(&self) -> Result<Option<Fingerprint>, Error> {
         let Self::File(path) = self else { return Ok(None) };
         let inspect = || match std::fs::metadata(path)? {
             found if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             // Opening a named pipe would wait for its writer.
             found if !found.is_file() => Ok(None),
-            found => File::open(path).map(|_| Some(found.len())),
+            found => {
+                File::open(path)?;
+                let modified = Timestamp::from(found.modified()?).to_string();
+                Ok(Some(Fingerprint { place: absolute(path), bytes: found.len(), modified }))
+            }
         };
         inspect().map_err(Error::file(path))
     }
@@ -61,12 +67,20 @@ impl Input {
     }
 
     pub(super) fn blocks(&self, max_record: usize, meter: &Arc<Meter>) -> io::Result<Blocks> {
-        let input: Box<dyn Read + Send> = match self {
-            Self::File(path) => Box::new(File::open(path)?),
-            Self::Stdin => Box::new(io::stdin()),
+        let (input, compression): (Box<dyn Read + Send>, _) = match self {
+            Self::File(path) => (Box::new(File::open(path)?), Compression::of(path)),
+            Self::Stdin => (Box::new(io::stdin()), Compression::None),
         };
-        Ok(format::blocks(Box::new(Metered { input, meter: meter.clone() }), max_record))
+        Ok(format::blocks(compression.reader(Metered { input, meter: meter.clone() })?, max_record))
     }
+}
+
+#[derive(serde::Serialize)]
+pub(super) struct Fingerprint {
+    #[serde(skip)]
+    pub(super) place: String,
+    pub(super) bytes: u64,
+    modified: String,
 }
 
 /// How much of the input has been read, from which the number of records is guessed.

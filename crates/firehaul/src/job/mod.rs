@@ -1,29 +1,36 @@
 //! Whole jobs, as the command runs them.
 
+mod checkpoint;
 mod dead_letter;
+mod disk;
+mod export;
 mod import;
 mod input;
+mod monitor;
+mod output;
 #[cfg(feature = "rehearse")]
 mod rehearsal;
+mod writing;
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use firehaul_qos::{EngineStatus, QosBuilder};
-use tokio_util::sync::CancellationToken;
+use firehaul_qos::QosBuilder;
 
-use self::dead_letter::DeadLetters;
+pub use self::checkpoint::Checkpointing;
+pub use self::export::export;
 pub use self::import::import;
 pub use self::input::Input;
-use self::input::Meter;
+pub use self::monitor::{Monitor, Progress};
+pub use self::output::Output;
 #[cfg(feature = "rehearse")]
 pub use self::rehearsal::{Billable, Forecast, Rehearsal};
-use crate::{Database, Error, Failure, Rules, Summary, Writer, WriterBuilder};
+use crate::{Failure, Rules};
 
 /// Hears of a record that failed or is in doubt.
 pub type FailureListener = Arc<dyn Fn(&Failure) + Send + Sync>;
 
-/// What every job that writes can be told.
+/// What a job can be told.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -35,59 +42,10 @@ pub struct Options {
     pub dead_letter: Option<PathBuf>,
     /// Hears of each record that failed or is in doubt.
     pub on_failure: Option<FailureListener>,
-    /// Replaces a dead-letter file that holds something.
+    /// Replaces an existing output file, or a dead-letter file that holds something.
     pub overwrite: bool,
-}
-
-impl Options {
-    fn writer(&self, target: Database, inputs: &[Input]) -> Result<WriterBuilder, Error> {
-        let mut builder = Writer::builder(target).qos(self.qos.clone()).rules(self.rules.clone());
-        builder.check()?;
-        let open = |path: &PathBuf| DeadLetters::create(path, self.overwrite, inputs);
-        let (mut file, listener) =
-            (self.dead_letter.as_ref().map(open).transpose()?, self.on_failure.clone());
-        builder.inputs = inputs.iter().map(|input| input.to_string().into()).collect();
-        builder.keeps_records = file.is_some() || listener.is_some();
-        if builder.keeps_records {
-            builder.on_failure = Some(Box::new(move |failure| {
-                listener.iter().for_each(|listener| listener(failure));
-                file.as_mut().map_or(Ok(()), |file| file.add(failure))
-            }));
-        }
-        Ok(builder)
-    }
-}
-
-/// Watches a job, and can stop it. Clones watch the same job; use a new one for each job.
-#[derive(Clone, Default)]
-pub struct Monitor {
-    writer: Arc<OnceLock<Writer>>,
-    meter: Arc<Meter>,
-    interrupt: CancellationToken,
-}
-
-/// How far a job has come.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The counts so far. They are final once the job has returned, with or without an error.
-    pub summary: Summary,
-    /// About how many records there are in all, if that can be told.
-    pub expected: Option<u64>,
-    /// The pace, and what limits the job right now.
-    pub status: EngineStatus,
-}
-
-impl Monitor {
-    /// The state of the job now.
-    pub fn progress(&self) -> Progress {
-        let (summary, status) =
-            self.writer.get().map(|writer| (writer.summary(), writer.status())).unwrap_or_default();
-        Progress { summary, expected: self.meter.expected(), status }
-    }
-
-    /// Makes the job send nothing more, wait for what is in flight, and return [`Error::Interrupted`].
-    pub fn interrupt(&self) {
-        self.interrupt.cancel();
-    }
+    /// Where to keep the checkpoint, which is removed when the job finishes.
+    pub checkpoint: Checkpointing,
+    /// Goes on from the checkpoint. The pacing options and the dead-letter file may differ from the earlier run's.
+    pub resume: bool,
 }

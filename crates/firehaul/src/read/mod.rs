@@ -6,5 +6,5 @@ mod selection;
 
 pub(crate) use self::cursor::{Cursor, Pace, Resumable, Step};
 pub use self::scan::{Batch, Part, Scan};
-pub(crate) use self::scan::{Records, Scanner};
+pub(crate) use self::scan::{Piece, Records, Scanner};
 pub use self::selection::{Selection, Snapshot};

@@ -6,9 +6,13 @@ use firehaul_qos::{Qos, QosBuilder};
 use parking_lot::Mutex;
 
 use super::driver::Driver;
+use super::journal::Journal;
 use super::prepare::Encoder;
 use super::state::{Shared, State};
-use super::{Failure, FailureHandler, Handle, Rules, Success, SuccessHandler, Writer};
+use super::{
+    Failure, FailureHandler, Handle, Ledger, Rules, Save, Success, SuccessHandler, Writer,
+};
+use crate::transport::now;
 use crate::{Database, Error};
 
 /// From [`Writer::builder`].
@@ -24,6 +28,8 @@ pub struct WriterBuilder {
     pub(crate) inputs: Vec<Arc<str>>,
     /// A job with no dead-letter file needs only a failure's file and line.
     pub(crate) keeps_records: bool,
+    /// Where an earlier run left off, and how to save this run's ledger.
+    pub(crate) journal: Option<(Ledger, Save)>,
 }
 
 impl WriterBuilder {
@@ -36,6 +42,7 @@ impl WriterBuilder {
             on_success: None,
             inputs: Vec::new(),
             keeps_records: true,
+            journal: None,
         }
     }
 
@@ -87,9 +94,15 @@ impl WriterBuilder {
     pub fn start(self) -> Result<Writer, Error> {
         let qos = self.check()?;
         let request_timeout = qos.request_timeout();
+        let (earlier, save) = self.journal.unzip();
         let shared = Arc::new(Shared {
             encoder: Encoder::new(self.database, self.rules, self.keeps_records),
-            state: Mutex::new(State::new(qos, self.on_failure.is_none(), !self.inputs.is_empty())),
+            state: Mutex::new(State::new(
+                qos,
+                self.on_failure.is_none(),
+                !self.inputs.is_empty(),
+                earlier.unwrap_or_default(),
+            )),
             changed: Default::default(),
         });
         let driver = Driver {
@@ -99,7 +112,7 @@ impl WriterBuilder {
             inputs: self.inputs,
             request_timeout,
             calls: Default::default(),
-            unhandled: Vec::new(),
+            journal: save.map(|save| Journal::new(save, request_timeout, now())),
             vetted: Default::default(),
         };
         tokio::spawn(driver.run());

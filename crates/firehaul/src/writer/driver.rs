@@ -2,19 +2,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use firehaul_qos::{BatchId, Engine, Halt, Outcome, Verdict, Verdicts};
+use firehaul_qos::{BatchId, Halt, Outcome, Verdict, Verdicts};
 use http::HeaderMap;
 use parking_lot::MutexGuard;
 use tokio::task::JoinSet;
 use tonic::Code;
 
+use super::journal::Journal;
 use super::prepare::{Origin, Prepared, Subject};
+use super::request::{assemble, send};
 use super::state::{Queued, REFUSAL_OVERHEAD, Shared, State};
-use super::{Failure, FailureHandler, Success, SuccessHandler, Write};
-use crate::store::{Answer, Request, Store};
+use super::{Failure, FailureHandler, Success, SuccessHandler};
+use crate::store::Answer;
 use crate::transport::now;
 use crate::{Error, Status};
 
@@ -26,8 +28,7 @@ pub(super) struct Driver {
     pub(super) inputs: Vec<Arc<str>>,
     pub(super) request_timeout: Duration,
     pub(super) calls: JoinSet<(BatchId, Answer)>,
-    /// Failures that no handler took.
-    pub(super) unhandled: Vec<Failure>,
+    pub(super) journal: Option<Journal>,
     /// Whether the target itself is known to be acceptable to the service.
     pub(super) vetted: Arc<AtomicBool>,
 }
@@ -38,27 +39,41 @@ impl Driver {
         loop {
             // Outcomes come before sending, so that nothing follows a failure that is to stop the writer.
             self.report(&mut ended);
-            let (requests, timeout) = {
+            let (batches, requests, ledger, timeout) = {
                 let mut state = self.shared.state.lock();
                 if state.closing {
                     if state.engine.is_idle() && state.refused.is_empty() {
-                        return finish(&mut state, std::mem::take(&mut self.unhandled));
+                        return finish(&mut state);
                     }
                     state.engine.flush();
                 }
                 let (store, now) = (self.shared.encoder.database.store(), now());
-                let mut requests = Vec::new();
-                while let Some(batch) = state.engine.poll_batch(now) {
-                    requests
-                        .push((batch, request(store, &state.engine, batch, self.request_timeout)));
-                }
+                let batches: Vec<_> = std::iter::from_fn(|| state.engine.poll_batch(now)).collect();
+                let assemble = |&batch| assemble(store, &state.engine, batch, self.request_timeout);
+                let requests: Vec<_> = batches.iter().map(assemble).collect();
+                let ledger = self
+                    .journal
+                    .as_mut()
+                    .and_then(|journal| journal.due(&mut state, &batches, now));
                 ended.extend(std::iter::from_fn(|| state.engine.poll_outcome()));
-                if !requests.is_empty() {
+                if !batches.is_empty() {
                     state.wake_waiters();
                 }
-                (requests, state.engine.poll_timeout())
+                let next_save = self.journal.as_ref().and_then(Journal::next_save);
+                (
+                    batches,
+                    requests,
+                    ledger,
+                    state.engine.poll_timeout().into_iter().chain(next_save).min(),
+                )
             };
-            for (batch, request) in requests {
+            if let (Some(journal), Some(ledger)) = (&self.journal, ledger)
+                && let Err(error) = journal.save(ledger).await
+            {
+                self.abandon(batches, error);
+                continue;
+            }
+            for (batch, request) in batches.into_iter().zip(requests) {
                 let (shared, vetted) = (self.shared.clone(), self.vetted.clone());
                 self.calls.spawn(async move {
                     (batch, send(shared.encoder.database.store(), request, &vetted).await)
@@ -67,6 +82,15 @@ impl Driver {
             if ended.is_empty() {
                 self.wait(timeout).await;
             }
+        }
+    }
+
+    /// Stops, and takes back batches that have not left.
+    fn abandon(&mut self, batches: Vec<BatchId>, error: Error) {
+        self.shared.state.lock().stop(error);
+        for batch in batches {
+            let reply = Verdict::Stopped(Status::new(Code::Cancelled, "not sent")).into();
+            self.handle_answer(batch, Answer { reply, sent: None, cookies: HeaderMap::new() });
         }
     }
 
@@ -85,25 +109,33 @@ impl Driver {
 
     fn handle_answer(&mut self, batch: BatchId, Answer { reply, sent, cookies }: Answer) {
         let mut state = self.shared.state.lock();
-        let engine = &mut state.engine;
+        let State { engine, books, .. } = &mut *state;
         let mut success = Success { count: 0, bytes: 0 };
-        if self.on_success.is_some() || !cookies.is_empty() {
-            let cookies = (!cookies.is_empty()).then(|| Arc::new(cookies));
-            for (index, entry) in engine.entries(batch).enumerate() {
-                let verdict = match &reply.verdicts {
-                    Verdicts::All(verdict) => verdict,
-                    Verdicts::Each(verdicts) => &verdicts[index],
-                };
-                for queued in entry {
-                    if matches!(verdict, Verdict::Applied) {
+        let cookies = (!cookies.is_empty()).then(|| Arc::new(cookies));
+        let deadline = sent.unwrap_or_else(now) + self.request_timeout;
+        for (index, entry) in engine.entries(batch).enumerate() {
+            let verdict = match &reply.verdicts {
+                Verdicts::All(verdict) => verdict,
+                Verdicts::Each(verdicts) => &verdicts[index],
+            };
+            for queued in entry {
+                match verdict {
+                    Verdict::Applied => {
                         success.count += 1;
                         success.bytes += queued.write.encoded().len() as u64;
-                    } else {
-                        queued.cookies.replace(cookies.clone());
+                        continue;
                     }
+                    _ if self.journal.is_none() => {}
+                    Verdict::Unanswered(_) | Verdict::TimedOut(_) => {
+                        books.on_doubt(queued, Some(deadline))
+                    }
+                    Verdict::Errored(_) => books.on_doubt(queued, None),
+                    _ => {}
                 }
+                queued.cookies.replace(cookies.clone());
             }
         }
+        self.journal.iter_mut().for_each(|journal| journal.on_answer(batch));
         sent.inspect(|&sent| engine.postpone_deadline(batch, sent));
         engine.handle_reply(now(), batch, reply);
         drop(state);
@@ -145,13 +177,13 @@ impl Driver {
                 .as_mut()
                 .map(|handler| MutexGuard::unlocked(&mut state, || contain(|| handler(&failure))?))
             {
-                Some(Ok(())) => state.pending.remove(failure.index),
+                Some(Ok(())) => state.books.settle(failure.index),
                 Some(Err(error)) => {
                     self.on_failure = None;
-                    self.unhandled.push(failure);
+                    state.unhandled.push(failure);
                     state.stop(error);
                 }
-                None => self.unhandled.push(failure),
+                None => state.unhandled.push(failure),
             }
         }
         state.wake_waiters();
@@ -164,12 +196,13 @@ impl Driver {
         (queued, outcome): (Queued, Outcome<Status>),
         failures: &mut Vec<Failure>,
     ) {
+        state.books.on_end(&queued);
         let Queued { write, index, origin, .. } = queued;
         state.extra_bytes -= write.json().len();
         let (status, in_doubt) = match outcome {
             Outcome::Written => {
                 state.summary.written += 1;
-                return state.pending.remove(index);
+                return state.books.settle(index);
             }
             Outcome::Unsent => {
                 state.summary.unsent += 1;
@@ -225,7 +258,7 @@ impl Drop for Driver {
             // What is left may have been in flight.
             let summary = &mut state.summary;
             summary.in_doubt = summary.read - summary.written - summary.failed - summary.unsent;
-            finish(&mut state, std::mem::take(&mut self.unhandled));
+            finish(&mut state);
         }
     }
 }
@@ -235,79 +268,14 @@ fn contain<T>(handler: impl FnOnce() -> T) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(handler)).map_err(|_| Error::handler("a handler panicked"))
 }
 
-fn finish(state: &mut State, mut unhandled: Vec<Failure>) {
-    if !unhandled.is_empty() {
-        unhandled.sort_by_key(Failure::index);
+fn finish(state: &mut State) {
+    if !state.unhandled.is_empty() {
+        state.unhandled.sort_by_key(Failure::index);
         state.error = Some(Error::FailedWrites {
-            failures: unhandled.into(),
+            failures: state.unhandled.as_slice().into(),
             cause: state.error.take().map(Arc::new),
         });
     }
     state.ended = Some(now());
     state.wake_waiters();
-}
-
-fn request(
-    store: &dyn Store,
-    engine: &Engine<Queued, Status>,
-    batch: BatchId,
-    timeout: Duration,
-) -> Request {
-    let writes = || engine.entries(batch).flatten();
-    let table = writes().next().and_then(|first| first.write.table.clone());
-    let mut body =
-        Vec::with_capacity(writes().map(firehaul_qos::Write::bytes).sum::<usize>() + 256);
-    store.begin_request(table.as_deref(), &mut body);
-    let (mut entries, mut parts, mut cookies) = (0, Vec::<&Write>::new(), HeaderMap::new());
-    for entry in engine.entries(batch) {
-        parts.clear();
-        for queued in entry {
-            parts.push(&queued.write);
-            for (name, value) in queued.cookies.borrow().iter().flat_map(|kept| kept.iter()) {
-                cookies.insert(name, value.clone());
-            }
-        }
-        store.add_entry(&parts, &mut body);
-        entries += 1;
-    }
-    Request { body: body.into(), entries, table, cookies, timeout }
-}
-
-async fn send(store: &dyn Store, request: Request, vetted: &AtomicBool) -> Answer {
-    let (is_probe, table, timeout) = (request.entries == 0, request.table.clone(), request.timeout);
-    let mut answer = store.send(request).await;
-    match &answer.reply.verdicts {
-        // A probe has no writes, and a complaint about that is as good an answer as any.
-        Verdicts::All(Verdict::Suspect(_)) | Verdicts::Each(_) if is_probe => {
-            answer.reply = Verdict::Applied.into()
-        }
-        Verdicts::All(Verdict::Suspect(status)) if !vetted.load(Relaxed) => {
-            // If a request with no writes draws the same complaint, then no write is to blame.
-            let mut body = Vec::new();
-            store.begin_request(table.as_deref(), &mut body);
-            let empty = Request {
-                body: body.into(),
-                entries: 0,
-                table,
-                cookies: HeaderMap::new(),
-                timeout,
-            };
-            match store.send(empty).await.reply.verdicts {
-                Verdicts::All(Verdict::Suspect(same)) if same == *status => {
-                    answer.reply = Verdict::Stopped(same).into()
-                }
-                // Until that is known, blaming a write could turn a wrong target into dead letters.
-                Verdicts::All(
-                    Verdict::Refused(cause)
-                    | Verdict::Unreachable(cause)
-                    | Verdict::Unanswered(cause)
-                    | Verdict::TimedOut(cause),
-                ) => answer.reply = Verdict::Unreachable(cause).into(),
-                _ => vetted.store(true, Relaxed),
-            }
-        }
-        Verdicts::Each(_) => vetted.store(true, Relaxed),
-        Verdicts::All(_) => {}
-    }
-    answer
 }

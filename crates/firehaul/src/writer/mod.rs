@@ -3,8 +3,11 @@
 mod builder;
 mod driver;
 mod failure;
-mod pending;
+mod journal;
+mod ledger;
+mod numbers;
 mod prepare;
+mod request;
 mod rules;
 mod state;
 mod write;
@@ -19,6 +22,8 @@ use serde::Serialize;
 
 pub use self::builder::WriterBuilder;
 pub use self::failure::Failure;
+pub(crate) use self::journal::Save;
+pub(crate) use self::ledger::Ledger;
 pub(crate) use self::prepare::{Encoder, Origin};
 pub use self::prepare::{Prepared, Writable};
 pub(crate) use self::rules::{Head, Key, Stamp};
@@ -221,6 +226,11 @@ impl Writer {
         poll_fn(|cx| self.handle.0.state.lock().poll_end(cx)).await
     }
 
+    /// Where the writes stand, once the writer has ended.
+    pub(crate) fn ledger(&self) -> Ledger {
+        self.handle.0.state.lock().ledger(None)
+    }
+
     pub(crate) fn encoder(&self) -> &Encoder {
         &self.handle.0.encoder
     }
@@ -254,7 +264,7 @@ impl Writer {
     fn begin_flush(&self) -> u64 {
         self.change(|state| {
             state.engine.flush();
-            state.summary.read
+            state.books.ledger.next
         })
     }
 

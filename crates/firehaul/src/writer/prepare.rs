@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use prost::Message;
 
@@ -82,8 +81,7 @@ pub struct Encoder {
 
 impl Encoder {
     pub(super) fn new(database: Database, rules: Rules, keeps_records: bool) -> Self {
-        let mut id_seed = [0; 16];
-        getrandom::fill(&mut id_seed).expect("the system has a source of randomness");
+        let Stamp { id_seed, .. } = Stamp::fresh();
         Self {
             database,
             rules,
@@ -101,11 +99,9 @@ impl Encoder {
         }
     }
 
-    /// The present, in the whole milliseconds that Bigtable keeps. If it went backwards, old cells would hide new.
+    /// The stamp of a write that is submitted now. If its time went backwards, old cells would hide new.
     pub(crate) fn stamp(&self) -> Stamp {
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .map_or(0, |since| since.as_millis() as i64 * 1000);
+        let now = Stamp::now_micros();
         let micros = self.latest_micros.fetch_max(now, Relaxed).max(now);
         Stamp { micros, id_seed: self.id_seed, serial: self.next_serial.fetch_add(1, Relaxed) }
     }

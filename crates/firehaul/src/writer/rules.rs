@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::hash::Hasher;
 use std::str::FromStr;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
@@ -105,14 +106,28 @@ impl Rules {
 }
 
 /// What a record gets from its place in a job. It is the same on a retry and after a resume.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) micros: i64,
     pub(crate) id_seed: [u8; 16],
+    #[serde(skip)]
     pub(crate) serial: u64,
 }
 
 impl Stamp {
+    /// The present, in the whole milliseconds that Bigtable keeps, and a new secret for ids.
+    pub(crate) fn fresh() -> Self {
+        let mut id_seed = [0; 16];
+        getrandom::fill(&mut id_seed).expect("the system has a source of randomness");
+        Self { micros: Self::now_micros(), id_seed, serial: 0 }
+    }
+
+    pub(super) fn now_micros() -> i64 {
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |since| since.as_millis() as i64 * 1000)
+    }
+
     /// Twenty letters and digits, as Firestore's own clients make.
     fn id(&self) -> String {
         const ALPHABET: &[u8; 62] =

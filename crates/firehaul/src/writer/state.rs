@@ -1,6 +1,6 @@
 //! What a writer's handles and its driver share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
@@ -10,10 +10,10 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Summary;
-use super::pending::Numbers;
+use super::ledger::{Books, Ledger};
 use super::prepare::{Encoder, Origin, Prepared, Refusal, lane};
 use super::write::Write;
+use super::{Failure, Summary};
 use crate::transport::now;
 use crate::{Error, Status};
 
@@ -30,6 +30,8 @@ pub(super) struct Queued {
     pub(super) index: u64,
     pub(super) origin: Origin,
     pub(super) cookies: RefCell<Option<Arc<HeaderMap>>>,
+    /// Set, where a ledger is kept, if an attempt had no answer.
+    pub(super) lands_until: Cell<Option<Instant>>,
 }
 
 impl firehaul_qos::Write for Queued {
@@ -68,8 +70,10 @@ pub(super) struct State {
     pub(super) engine: Engine<Queued, Status>,
     /// What was refused before sending, until the driver reports it.
     pub(super) refused: Vec<(u64, Origin, Box<Refusal>)>,
-    /// The writes that have been taken and are neither written nor handed to a handler.
-    pub(super) pending: Numbers,
+    /// A write is pending there until it is written, or a handler has taken its failure.
+    pub(super) books: Books,
+    /// Failures that no handler took.
+    pub(super) unhandled: Vec<Failure>,
     pub(super) unsent: Vec<(u64, Prepared)>,
     pub(super) summary: Summary,
     /// Memory that the engine does not see: refusals, and records kept for failures.
@@ -89,14 +93,30 @@ pub(super) struct State {
 pub(super) const REFUSAL_OVERHEAD: usize = 1024;
 
 impl State {
-    pub(super) fn new(qos: Qos, stops_at_failure: bool, source_can_wait: bool) -> Self {
+    pub(super) fn new(
+        qos: Qos,
+        stops_at_failure: bool,
+        source_can_wait: bool,
+        earlier: Ledger,
+    ) -> Self {
+        let max_extra_bytes = qos.buffer_max_bytes().div_ceil(2);
+        let mut engine = Engine::new(qos, fastrand::u64(..), now());
+        let Ledger { written, failed, in_doubt, retries, .. } = earlier;
         Self {
-            max_extra_bytes: qos.buffer_max_bytes().div_ceil(2),
-            engine: Engine::new(qos, fastrand::u64(..), now()),
+            max_extra_bytes,
+            books: Books::open(earlier, &mut engine),
+            engine,
             refused: Vec::new(),
-            pending: Numbers::default(),
+            unhandled: Vec::new(),
             unsent: Vec::new(),
-            summary: Summary::default(),
+            summary: Summary {
+                read: written + failed + in_doubt,
+                written,
+                failed,
+                in_doubt,
+                retries,
+                ..Summary::default()
+            },
             extra_bytes: 0,
             stops_at_failure,
             source_can_wait,
@@ -120,7 +140,7 @@ impl State {
 
     /// Ready when the writes before number `end` have their outcomes.
     pub(super) fn poll_flushed(&mut self, cx: &Context<'_>, end: u64) -> Poll<Result<(), Error>> {
-        match self.pending.first() {
+        match self.books.ledger.pending.first_from(0) {
             Some(first) if first < end => self.poll_end(cx),
             _ => Poll::Ready(Ok(())),
         }
@@ -143,14 +163,17 @@ impl State {
 
     #[inline]
     pub(super) fn admit(&mut self, now: Instant, Prepared { content, origin }: Prepared) {
-        let index = self.summary.read;
+        let index = self.books.take_number();
         self.summary.read += 1;
-        self.pending.insert(index);
         match content {
             Ok(write) => {
                 self.extra_bytes += write.json().len();
-                self.engine
-                    .submit(now, Queued { write, index, origin, cookies: RefCell::default() });
+                let (cookies, lands_until) = Default::default();
+                self.books.submit(
+                    now,
+                    Queued { write, index, origin, cookies, lands_until },
+                    &mut self.engine,
+                );
             }
             Err(refusal) => {
                 self.extra_bytes += refusal.subject.len() + REFUSAL_OVERHEAD;
@@ -170,10 +193,19 @@ impl State {
         }
     }
 
+    /// A failure that no handler took is not counted there, since the next run meets it again.
+    pub(super) fn ledger(&mut self, last_deadline: Option<Instant>) -> Ledger {
+        let Summary { written, failed, in_doubt, retries, .. } = self.summary();
+        let doubts = self.unhandled.iter().filter(|failure| failure.in_doubt).count() as u64;
+        let (failed, in_doubt) =
+            (failed - (self.unhandled.len() as u64 - doubts), in_doubt - doubts);
+        Ledger { written, failed, in_doubt, retries, ..self.books.snapshot(last_deadline) }
+    }
+
     pub(super) fn summary(&self) -> Summary {
         let now = self.ended.unwrap_or_else(now);
         Summary {
-            retries: self.engine.status(now).retries,
+            retries: self.summary.retries + self.engine.status(now).retries,
             seconds: (now - self.started).as_secs_f64(),
             ..self.summary
         }

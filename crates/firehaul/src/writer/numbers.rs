@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 /// One bit for each number, and no memory for the stretches between them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Numbers(BTreeMap<u64, u64>);
 
 impl Numbers {
@@ -26,7 +26,15 @@ impl Numbers {
         }
     }
 
-    pub(crate) fn first(&self) -> Option<u64> {
-        self.0.first_key_value().map(|(word, bits)| word * 64 + u64::from(bits.trailing_zeros()))
+    pub(crate) fn contains(&self, number: u64) -> bool {
+        self.first_from(number) == Some(number)
+    }
+
+    /// The least member that is at least `start`.
+    pub(crate) fn first_from(&self, start: u64) -> Option<u64> {
+        self.0.range(start / 64..).find_map(|(&word, &bits)| {
+            let bits = if word == start / 64 { bits >> (start % 64) << (start % 64) } else { bits };
+            (bits != 0).then(|| word * 64 + u64::from(bits.trailing_zeros()))
+        })
     }
 }

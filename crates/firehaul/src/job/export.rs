@@ -1,0 +1,229 @@
+//! A store into a file.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::checkpoint::{Checkpoint, Found, Identity};
+use super::output::Sink;
+use super::{Monitor, Options, Output, Progress};
+use crate::read::Piece;
+use crate::{Batch, Database, Error, Part, Scan, Selection, Summary};
+
+/// The most reading that a crash can cost.
+const SAVE_PERIOD: Duration = Duration::from_millis(500);
+
+#[derive(Default, Serialize, Deserialize)]
+struct Saved {
+    /// What is left of each part, once there is a plan.
+    parts: Option<Vec<Option<Part>>>,
+    /// The output's length and how many documents or rows are in it, without those parts.
+    len: u64,
+    written: u64,
+    retries: u64,
+}
+
+struct Lines {
+    count: u64,
+    text: Vec<u8>,
+}
+
+/// Writes what `selection` picks at `source` to `output`, as JSON Lines. Parts of the key range are read side by
+/// side and interleaved, unless the selection has an order or a limit, or `max_parallelism` is 1.
+///
+/// Of the options, `qos`, `overwrite`, `checkpoint` and `resume` apply. After an error, `monitor` has the counts.
+pub async fn export(
+    source: Database,
+    selection: &Selection,
+    output: Output,
+    options: &Options,
+    monitor: &Monitor,
+) -> Result<Summary, Error> {
+    let scan = Scan::new(&source, selection, &options.qos)?;
+    let opened = match output.place()? {
+        Some(place) => {
+            let identity = Identity::new("export").naming("source", source.to_string());
+            let identity = identity
+                .naming("output", place.display().to_string())
+                .requiring("selection", selection);
+            Checkpoint::open(identity, options)?
+        }
+        None => Checkpoint::rule_out(options, "an export to a stream").map(|()| None)?,
+    };
+    let (checkpoint, saved) = match opened.unzip() {
+        (checkpoint, Some(Found::Resumed(saved))) => (checkpoint, saved),
+        (checkpoint, _) => (checkpoint, Saved::default()),
+    };
+    let sink = Sink::open(&output, options.overwrite, saved.len)?;
+    let tally = Tally::new(&scan, &saved);
+    let watched = tally.clone();
+    monitor.watch(move || Progress { summary: watched.summary(), ..Progress::default() });
+    let mut saver =
+        Saver { sink, checkpoint, saved, tally: tally.clone(), monitor: monitor.clone() };
+    saver.save()?;
+    let plan = async {
+        if saver.saved.parts.is_some() { Ok(None) } else { scan.plan_all().await.map(Some) }
+    };
+    let result = match monitor.unless_interrupted(plan).await.unwrap_or(Err(Error::Interrupted)) {
+        Ok(plan) => {
+            let parts = plan
+                .unwrap_or_else(|| saver.saved.parts.iter().flatten().flatten().cloned().collect());
+            saver.saved.parts = Some(parts.iter().cloned().map(Some).collect());
+            transfer(&scan, parts, saver, monitor).await
+        }
+        Err(error) => saver.end(Err(error)),
+    };
+    tally.end();
+    result.map(|()| tally.summary())
+}
+
+async fn transfer(
+    scan: &Scan,
+    parts: Vec<Part>,
+    saver: Saver,
+    monitor: &Monitor,
+) -> Result<(), Error> {
+    let (sender, receiver) = mpsc::channel(4);
+    let tally = saver.tally.clone();
+    let saving = tokio::task::spawn_blocking(move || saver.run(receiver));
+    let read = async {
+        let mut pieces = scan.read_all(parts, to_lines);
+        while let Some(piece) = pieces.try_next().await? {
+            let room = sender.reserve().await.map_err(|_| Error::Closed)?;
+            tally.counts.lock().read += piece.content.as_ref().map_or(0, |lines| lines.count);
+            room.send(Message::Piece(piece));
+        }
+        Ok(())
+    };
+    let read = async {
+        tokio::select! { read = read => read, () = sender.closed() => Err(Error::Closed) }
+    };
+    let ending = monitor.unless_interrupted(read).await.unwrap_or(Err(Error::Interrupted));
+    // If the saver has gone, it has an error of its own to tell.
+    let _ = sender.send(Message::End(ending)).await;
+    saving.await.expect("saving does not panic")
+}
+
+fn to_lines(batch: Batch) -> Result<Lines, Error> {
+    let mut text = Vec::new();
+    batch.for_each(|record| {
+        if text.is_empty() {
+            text.reserve(record.size_hint().saturating_mul(batch.count() as usize).min(1 << 20));
+        }
+        record.write_json(&mut text);
+        text.push(b'\n');
+    })?;
+    Ok(Lines { count: batch.count(), text })
+}
+
+enum Message {
+    Piece(Piece<Lines>),
+    End(Result<(), Error>),
+}
+
+/// Writes the output and the checkpoint, on a thread that may block.
+struct Saver {
+    sink: Sink,
+    checkpoint: Option<Checkpoint>,
+    saved: Saved,
+    tally: Tally,
+    monitor: Monitor,
+}
+
+impl Saver {
+    fn run(mut self, mut messages: mpsc::Receiver<Message>) -> Result<(), Error> {
+        let mut due = Instant::now() + SAVE_PERIOD;
+        let read = loop {
+            let piece = match messages.blocking_recv() {
+                Some(Message::Piece(piece)) => piece,
+                Some(Message::End(read)) => break read,
+                None => break Err(Error::Interrupted),
+            };
+            let mut step = self.add(piece);
+            if step.is_ok() && self.checkpoint.is_some() && Instant::now() >= due {
+                step = self.save();
+                due = Instant::now() + SAVE_PERIOD;
+            }
+            if let Err(error) = step {
+                // The draft may end in half a line, so the last checkpoint stands.
+                return self.give_up(error);
+            }
+        };
+        self.end(read)
+    }
+
+    fn add(&mut self, Piece { part, rest, content }: Piece<Lines>) -> Result<(), Error> {
+        if let Some(lines) = content {
+            self.sink.write(&lines.text)?;
+            self.tally.counts.lock().written += lines.count;
+        }
+        self.saved.parts.as_mut().expect("there is a plan")[part] = rest;
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<(), Error> {
+        self.saved.len = self.sink.sync()?;
+        let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
+        Summary { written: self.saved.written, retries: self.saved.retries, .. } =
+            self.tally.summary();
+        checkpoint.save(&self.saved, None)?;
+        self.monitor.set_checkpoint(Some(checkpoint.path()));
+        Ok(())
+    }
+
+    fn end(mut self, read: Result<(), Error>) -> Result<(), Error> {
+        if let Err(error) = read {
+            // The read's error is the one to tell, and the last checkpoint stands if this one fails.
+            let _ = self.save();
+            return self.give_up(error);
+        }
+        if let Err(error) = self.sink.finish() {
+            return self.give_up(error);
+        }
+        self.monitor.set_checkpoint(None);
+        self.checkpoint.as_ref().map_or(Ok(()), Checkpoint::remove)
+    }
+
+    fn give_up(self, error: Error) -> Result<(), Error> {
+        if self.checkpoint.is_none() || self.saved.len == 0 {
+            self.sink.discard();
+        }
+        Err(error)
+    }
+}
+
+/// The counts of a job that reads.
+#[derive(Clone)]
+struct Tally {
+    counts: Arc<Mutex<Summary>>,
+    scan: Scan,
+    started: Instant,
+}
+
+impl Tally {
+    fn new(scan: &Scan, &Saved { written, retries, .. }: &Saved) -> Self {
+        let counts =
+            Arc::new(Mutex::new(Summary { read: written, written, retries, ..Summary::default() }));
+        Self { counts, scan: scan.clone(), started: Instant::now() }
+    }
+
+    fn summary(&self) -> Summary {
+        let counts = *self.counts.lock();
+        let seconds = if counts.seconds > 0.0 {
+            counts.seconds
+        } else {
+            self.started.elapsed().as_secs_f64()
+        };
+        Summary { retries: counts.retries + self.scan.pace.retries(), seconds, ..counts }
+    }
+
+    fn end(&self) {
+        let mut counts = self.counts.lock();
+        counts.unsent = counts.read - counts.written;
+        counts.seconds = self.started.elapsed().as_secs_f64();
+    }
+}

@@ -1,0 +1,76 @@
+//! Watching a job from outside.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use firehaul_qos::EngineStatus;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::input::Meter;
+use crate::Summary;
+
+/// Watches a job, and can stop it. Clones watch the same job; use a new one for each job.
+#[derive(Clone, Default)]
+pub struct Monitor {
+    watched: Arc<Mutex<Watched>>,
+    pub(super) meter: Arc<Meter>,
+    interrupt: CancellationToken,
+}
+
+#[derive(Default)]
+struct Watched {
+    progress: Option<Box<dyn Fn() -> Progress + Send>>,
+    carried_over: u64,
+    checkpoint: Option<PathBuf>,
+}
+
+/// How far a job has come.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The counts so far, with those of any run that this one resumed. They are final once the job has returned,
+    /// with or without an error.
+    pub summary: Summary,
+    /// How many records those earlier runs finished.
+    pub carried_over: u64,
+    /// About how many records there are in all, if that can be told.
+    pub expected: Option<u64>,
+    /// The pace, and what limits the job right now, if it writes to a store.
+    pub status: Option<EngineStatus>,
+}
+
+impl Monitor {
+    /// The state of the job now.
+    pub fn progress(&self) -> Progress {
+        let watched = self.watched.lock();
+        let progress = watched.progress.as_ref().map(|progress| progress()).unwrap_or_default();
+        Progress { expected: self.meter.expected(), carried_over: watched.carried_over, ..progress }
+    }
+
+    /// The file from which the job can be resumed. There is none once it has finished.
+    pub fn checkpoint(&self) -> Option<PathBuf> {
+        self.watched.lock().checkpoint.clone()
+    }
+
+    /// Makes the job start nothing more, wait for what is in flight, save its checkpoint, and return
+    /// [`Error::Interrupted`](crate::Error::Interrupted).
+    pub fn interrupt(&self) {
+        self.interrupt.cancel();
+    }
+
+    /// To be called before the job has done any work of its own.
+    pub(super) fn watch(&self, progress: impl Fn() -> Progress + Send + 'static) {
+        let mut watched = self.watched.lock();
+        watched.carried_over = progress().summary.read;
+        watched.progress = Some(Box::new(progress));
+    }
+
+    pub(super) fn set_checkpoint(&self, path: Option<&Path>) {
+        self.watched.lock().checkpoint = path.map(Path::to_owned);
+    }
+
+    pub(super) async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.interrupt.run_until_cancelled(work).await
+    }
+}

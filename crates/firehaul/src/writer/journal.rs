@@ -1,0 +1,92 @@
+//! When a writer's ledger is saved. Whatever is sent, the saved ledger already allows for it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use firehaul_qos::{BatchId, Safety};
+
+use super::ledger::Ledger;
+use super::state::State;
+use crate::Error;
+
+/// The most work that a crash can cost.
+const PERIOD: Duration = Duration::from_millis(250);
+
+/// How many writes may be read and sent on the strength of one save.
+const LEASE: u64 = 250_000;
+
+/// Time for a request to leave after it is spawned.
+const SLACK: Duration = Duration::from_secs(1);
+
+/// Makes a ledger durable. It may block.
+pub(crate) type Save = Arc<dyn Fn(Ledger) -> Result<(), Error> + Send + Sync>;
+
+pub(super) struct Journal {
+    save: Save,
+    request_timeout: Duration,
+    expires: Instant,
+    horizon: u64,
+    in_flight: Vec<BatchId>,
+    /// Whether something has happened that the saved ledger does not know of.
+    is_stale: bool,
+}
+
+impl Journal {
+    pub(super) fn new(save: Save, request_timeout: Duration, now: Instant) -> Self {
+        Self {
+            save,
+            request_timeout,
+            expires: now,
+            horizon: 0,
+            in_flight: Vec::new(),
+            is_stale: false,
+        }
+    }
+
+    pub(super) fn on_answer(&mut self, batch: BatchId) {
+        self.in_flight.retain(|&other| other != batch);
+        self.is_stale = true;
+    }
+
+    pub(super) fn next_save(&self) -> Option<Instant> {
+        self.is_stale.then_some(self.expires)
+    }
+
+    /// The ledger, if it must be saved before these batches leave.
+    pub(super) fn due(
+        &mut self,
+        state: &mut State,
+        leaving: &[BatchId],
+        now: Instant,
+    ) -> Option<Ledger> {
+        self.in_flight.extend(leaving);
+        let (engine, running) = (&state.engine, &mut state.books.ledger);
+        let mut is_due = now >= self.expires && (self.is_stale || !leaving.is_empty());
+        for queued in leaving.iter().flat_map(|&batch| engine.entries(batch)).flatten() {
+            let write = &queued.write;
+            is_due |= queued.index >= self.horizon
+                || write.safety != Safety::Safe
+                || write.has_generated_id && !running.sent_generated_ids;
+            running.sent_unsafe |= write.safety == Safety::Unsafe;
+            running.sent_generated_ids |= write.has_generated_id;
+        }
+        if !is_due {
+            return None;
+        }
+        (self.expires, self.is_stale) = (now + PERIOD, false);
+        let mut ledger = state.ledger(Some(self.expires + SLACK + self.request_timeout));
+        ledger.horizon = ledger.horizon.max(ledger.next + LEASE);
+        self.horizon = ledger.horizon;
+        let in_flight =
+            self.in_flight.iter().flat_map(|&batch| state.engine.entries(batch)).flatten();
+        in_flight
+            .filter(|queued| queued.write.safety != Safety::Safe)
+            .for_each(|queued| ledger.doubtful.insert(queued.index));
+        Some(ledger)
+    }
+
+    pub(super) async fn save(&self, ledger: Ledger) -> Result<(), Error> {
+        let save = self.save.clone();
+        tokio::task::spawn_blocking(move || save(ledger)).await.unwrap_or(Err(Error::Interrupted))
+    }
+}
