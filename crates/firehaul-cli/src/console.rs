@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
 
+use firehaul::Address;
 use firehaul::job::Progress;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
@@ -29,6 +30,13 @@ impl Console {
         let _ = self.bar.suspend(|| std::io::stderr().write_all(line.as_bytes()));
     }
 
+    pub(crate) fn say_nothing_at(&self, address: &Address, is_filtered: bool) {
+        match is_filtered {
+            true => self.say(format_args!("Nothing at {address} matches.")),
+            false => self.say(format_args!("There is nothing at {address}. Is the address right?")),
+        }
+    }
+
     pub(crate) fn refresh_period(&self) -> Duration {
         Duration::from_millis(if self.bar.is_hidden() { 5000 } else { 200 })
     }
@@ -36,7 +44,7 @@ impl Console {
     pub(crate) fn show(&self, progress: &Progress, meter: &mut Meter) {
         let summary = &progress.summary;
         let done = summary.written + summary.failed + summary.in_doubt;
-        let rate = meter.rate(summary.seconds, done);
+        let rate = meter.rate(summary.seconds, done - progress.carried_over);
         let mut parts = vec![format!("{} written", HumanCount(summary.written))];
         if done > summary.written {
             parts.push(format!("{} not written", HumanCount(done - summary.written)));
@@ -51,7 +59,9 @@ impl Console {
         {
             parts.push(format!("ETA {}", rounded(left.max(Duration::from_secs(1)))));
         }
-        parts.push(format!("limited by {}", progress.status.limit));
+        // Before the first record, the job is still connecting.
+        let status = progress.status.filter(|_| summary.read > 0);
+        parts.extend(status.map(|status| format!("limited by {}", status.limit)));
         let message = parts.join(", ");
         match total {
             Some(total) if self.bar.is_hidden() => {

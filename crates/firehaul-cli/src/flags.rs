@@ -1,6 +1,9 @@
 //! Flags that several commands share.
 
-use firehaul::Settings;
+use std::path::PathBuf;
+
+use firehaul::job::{Checkpointing, Options};
+use firehaul::{Database, Error, QosBuilder, Settings};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -11,11 +14,48 @@ pub(crate) struct ConnectionFlags {
     /// A regional or private TLS endpoint, in place of Google's usual one
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
+    #[command(flatten)]
+    pub(crate) qos: QosBuilder,
 }
 
 impl ConnectionFlags {
     pub(crate) fn settings(&self) -> Settings {
         let settings = self.app_profile.iter().fold(Settings::default(), Settings::app_profile);
         self.endpoint.iter().fold(settings, Settings::endpoint)
+    }
+
+    pub(crate) fn open(&self, address: &str) -> Result<Database, Error> {
+        Database::open_with(address.parse()?, &self.settings())
+    }
+}
+
+/// For every job that has a summary and a checkpoint.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Job")]
+pub(crate) struct JobFlags {
+    /// Go on from where the same command stopped
+    #[arg(long)]
+    pub(crate) resume: bool,
+    /// Keep the checkpoint here, and not in your state folder
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Replace an existing output or dead-letter file
+    #[arg(long)]
+    overwrite: bool,
+    /// Print the summary as JSON on standard output
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionFlags,
+}
+
+impl JobFlags {
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.qos = self.connection.qos.clone();
+        options.overwrite = self.overwrite;
+        options.checkpoint = self.checkpoint.clone().map_or(Checkpointing::StateFolder, Checkpointing::File);
+        options.resume = self.resume;
+        options
     }
 }

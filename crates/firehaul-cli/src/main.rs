@@ -1,10 +1,14 @@
 //! The `firehaul` command: flags in, progress and a summary out.
 
 mod console;
+mod export;
 mod flags;
 mod import;
+mod look;
 mod run;
 mod sandbox;
+mod signals;
+mod writing;
 
 use std::process::ExitCode;
 
@@ -27,11 +31,14 @@ Addresses:
   bigtable://PROJECT/INSTANCE/TABLE
 
 Exit status:
-  0 all done, 1 stopped, 2 wrong usage, 3 finished with dead letters, 130 interrupted";
+  0 all done, 1 stopped, 2 wrong usage, 3 finished with dead letters or missing documents, 130 interrupted";
 
 #[derive(Subcommand)]
 enum Command {
     Import(Box<import::Import>),
+    Export(Box<export::Export>),
+    Ls(Box<look::Ls>),
+    Get(Box<look::Get>),
     /// Serve both stores on loopback, with the real limits and the faults that you ask for
     Sandbox(Box<firehaul_sandbox::Config>),
 }
@@ -42,6 +49,9 @@ fn main() -> ExitCode {
     let job = runtime.spawn(async {
         match command {
             Command::Import(import) => import.run().await,
+            Command::Export(export) => export.run().await,
+            Command::Ls(ls) => ls.run().await,
+            Command::Get(get) => get.run().await,
             Command::Sandbox(config) => sandbox::serve(*config).await,
         }
     });

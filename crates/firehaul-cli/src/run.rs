@@ -1,13 +1,16 @@
 //! Seeing a job through: progress, signals, the summary and the exit status.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
 use std::time::Duration;
 
-use firehaul::job::Monitor;
+use firehaul::job::{Monitor, Progress};
 use firehaul::{Error, Summary};
 use indicatif::HumanCount;
 
-use crate::console::{Console, Meter, rounded};
+use crate::console::{Console, Meter, counted, rounded};
+use crate::flags::JobFlags;
+use crate::signals::Signals;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Exit {
@@ -18,74 +21,103 @@ pub(crate) enum Exit {
     Interrupted = 130,
 }
 
-/// Runs a job while showing its progress. The first signal lets it drain, and the second ends the process.
-pub(crate) async fn watch<T>(
-    console: &Console,
-    monitor: &Monitor,
-    job: impl Future<Output = T>,
-) -> T {
-    let mut signals = Signals::new();
-    let on_signals = async {
-        signals.next().await;
-        console.say("Stopping after the requests in flight. Press Ctrl-C again to quit at once.");
-        monitor.interrupt();
-        signals.next().await;
-        std::process::exit(Exit::Interrupted as i32)
-    };
-    let show_progress = async {
-        let mut meter = Meter::default();
-        loop {
-            tokio::time::sleep(console.refresh_period()).await;
-            console.show(&monitor.progress(), &mut meter);
-        }
-    };
-    let result = tokio::select! { result = job => result, never = on_signals => never, never = show_progress => never };
-    console.clear_progress();
-    result
+/// One run of a command.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub(crate) console: Console,
+    pub(crate) monitor: Monitor,
 }
 
-pub(crate) fn has_failures(monitor: &Monitor) -> bool {
-    let summary = monitor.progress().summary;
-    summary.failed + summary.in_doubt > 0
-}
-
-/// Prints how a job ended.
-pub(crate) fn conclude(
-    console: &Console,
-    monitor: &Monitor,
-    result: Result<(), Error>,
-    advice: Option<String>,
-    json: bool,
-) -> Exit {
-    let (verb, exit) = match &result {
-        Ok(()) if has_failures(monitor) => ("Finished", Exit::Incomplete),
-        Ok(()) => ("Done", Exit::Done),
-        Err(Error::Usage(message)) => {
-            console.say(format_args!("error: {message}"));
-            return Exit::Usage;
-        }
-        Err(Error::Interrupted) => ("Interrupted", Exit::Interrupted),
-        Err(error) => {
-            console.say(format_args!("error: {error}"));
-            match error {
-                Error::FailedWrites { cause: Some(cause), .. }
-                    if matches!(**cause, Error::Interrupted) =>
-                {
-                    ("Interrupted", Exit::Interrupted)
-                }
-                _ => ("Stopped", Exit::Stopped),
-            }
-        }
-    };
-    let summary = monitor.progress().summary;
-    console.say(format_args!("{verb}: {}.", describe(&summary)));
-    advice.inspect(|advice| console.say(advice));
-    if json {
-        let line = serde_json::to_string(&summary).expect("a summary is numbers");
-        // The exit status still tells the truth if nobody reads this.
-        let _ = writeln!(std::io::stdout(), "{line}");
+impl Run {
+    pub(crate) fn new() -> Self {
+        Self { console: Console::new(), monitor: Monitor::default() }
     }
-    exit
+
+    /// Runs a job while showing its progress, and then says how it ended.
+    pub(crate) async fn job<Job: Future<Output = Result<(), Error>>>(self, flags: &JobFlags, dead_letter: Option<&Path>, job: impl FnOnce(Self) -> Job) -> Exit {
+        let result = self.watch(job(self.clone())).await;
+        let Progress { summary, carried_over, .. } = self.monitor.progress();
+        let has_failures = summary.failed + summary.in_doubt > 0;
+        let (verb, exit) = match result.as_ref().map_err(|error| self.explain(error)) {
+            Ok(()) if has_failures => ("Finished", Exit::Incomplete),
+            Ok(()) => ("Done", Exit::Done),
+            Err(exit @ (Exit::Usage | Exit::Done)) => return exit,
+            Err(Exit::Interrupted) => ("Interrupted", Exit::Interrupted),
+            Err(exit) => ("Stopped", exit),
+        };
+        self.console.say(format_args!("{verb}: {}.", describe(&summary)));
+        if carried_over > 0 {
+            self.console.say(format_args!("The counts include {} from before the resume.", counted(carried_over, "record")));
+        }
+        if let Some(path) = dead_letter.filter(|_| has_failures) {
+            self.console.say(format_args!("The records that were not written are in {}.", path.display()));
+        }
+        if let Err(error) = &result {
+            self.say_how_to_go_on(flags, matches!(error, Error::FailedWrites { .. }) && dead_letter.is_none());
+        }
+        if flags.json {
+            let line = serde_json::to_string(&summary).expect("a summary is numbers");
+            // The exit status still tells the truth if nobody reads this.
+            let _ = writeln!(std::io::stdout(), "{line}");
+        }
+        exit
+    }
+
+    /// Prints an error, and gives the exit status that it calls for.
+    pub(crate) fn explain(&self, error: &Error) -> Exit {
+        let exit = match error {
+            // Whoever reads the output has seen enough.
+            Error::File { path, cause } if cause.kind() == ErrorKind::BrokenPipe && path == "standard output" => return Exit::Done,
+            Error::Interrupted => return Exit::Interrupted,
+            Error::FailedWrites { cause: Some(cause), .. } if matches!(**cause, Error::Interrupted) => Exit::Interrupted,
+            Error::Usage(_) => Exit::Usage,
+            _ => Exit::Stopped,
+        };
+        self.console.say(format_args!("error: {error}"));
+        exit
+    }
+
+    /// The first signal lets the job drain, and the second ends the process.
+    async fn watch<T>(&self, job: impl Future<Output = T>) -> T {
+        let mut signals = Signals::new();
+        let on_signals = async {
+            signals.next().await;
+            self.console.say("Stopping after the requests in flight. Press Ctrl-C again to quit at once.");
+            self.monitor.interrupt();
+            signals.next().await;
+            std::process::exit(Exit::Interrupted as i32)
+        };
+        let show_progress = async {
+            let mut meter = Meter::default();
+            loop {
+                tokio::time::sleep(self.console.refresh_period()).await;
+                self.console.show(&self.monitor.progress(), &mut meter);
+            }
+        };
+        let result = tokio::select! { result = job => result, never = on_signals => never, never = show_progress => never };
+        self.console.clear_progress();
+        result
+    }
+
+    fn say_how_to_go_on(&self, flags: &JobFlags, needs_dead_letter: bool) {
+        if needs_dead_letter {
+            self.console.say("To set such records aside and go on, give --dead-letter FILE.");
+        }
+        if self.monitor.checkpoint().is_none() {
+            return;
+        }
+        let mut words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+        let mut added = Vec::from_iter((!flags.resume).then_some("--resume"));
+        if needs_dead_letter {
+            added.extend(["--dead-letter", "failed.jsonl"]);
+        }
+        // Whatever follows `--` is not a flag.
+        let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        words.splice(end..end, added.into_iter().map(String::from));
+        if let Ok(command) = shlex::try_join(words.iter().map(String::as_str)) {
+            self.console.say(format_args!("To go on from here:\n  {command}"));
+        }
+    }
 }
 
 fn describe(summary: &Summary) -> String {
@@ -101,35 +133,4 @@ fn describe(summary: &Summary) -> String {
         text += &format!(", {} {name}", HumanCount(count));
     }
     text + &format!(" in {}", rounded(Duration::from_secs_f64(summary.seconds)))
-}
-
-/// Ctrl-C and, where there is such a thing, SIGTERM. They are caught from the moment that this is made.
-pub(crate) struct Signals {
-    #[cfg(unix)]
-    kinds: [tokio::signal::unix::Signal; 2],
-}
-
-impl Signals {
-    #[cfg(unix)]
-    pub(crate) fn new() -> Self {
-        use tokio::signal::unix::{SignalKind, signal};
-        let catch = |kind| signal(kind).expect("the signal can be caught");
-        Self { kinds: [SignalKind::interrupt(), SignalKind::terminate()].map(catch) }
-    }
-
-    #[cfg(unix)]
-    pub(crate) async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.kinds;
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-    }
-
-    #[cfg(not(unix))]
-    pub(crate) fn new() -> Self {
-        Self {}
-    }
-
-    #[cfg(not(unix))]
-    pub(crate) async fn next(&mut self) {
-        tokio::signal::ctrl_c().await.expect("Ctrl-C can be caught");
-    }
 }

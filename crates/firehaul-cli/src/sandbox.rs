@@ -6,7 +6,8 @@ use firehaul_sandbox::{Config, Sandbox};
 use indicatif::HumanCount;
 
 use crate::console::{Console, counted};
-use crate::run::{Exit, Signals};
+use crate::run::Exit;
+use crate::signals::Signals;
 
 pub(crate) async fn serve(config: Config) -> Exit {
     let (console, mut signals, port) = (Console::new(), Signals::new(), config.port);

@@ -55,7 +55,8 @@ impl Error {
         Self::Handler(error.into().into())
     }
 
-    pub(crate) fn file(path: impl AsRef<std::path::Path>) -> impl FnOnce(std::io::Error) -> Self {
+    /// Makes an [`Error::File`] for this path from its cause.
+    pub fn file(path: impl AsRef<std::path::Path>) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::File {
             path: path.as_ref().display().to_string(),
             cause: Arc::new(cause),
