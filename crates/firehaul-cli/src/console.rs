@@ -59,9 +59,7 @@ impl Console {
         {
             parts.push(format!("ETA {}", rounded(left.max(Duration::from_secs(1)))));
         }
-        // Before the first record, the job is still connecting.
-        let status = progress.status.filter(|_| summary.read > 0);
-        parts.extend(status.map(|status| format!("limited by {}", status.limit)));
+        parts.extend(progress.status.map(|status| format!("limited by {}", status.limit)));
         let message = parts.join(", ");
         match total {
             Some(total) if self.bar.is_hidden() => {

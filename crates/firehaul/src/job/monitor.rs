@@ -36,7 +36,7 @@ pub struct Progress {
     pub carried_over: u64,
     /// About how many records there are in all, if that can be told.
     pub expected: Option<u64>,
-    /// The pace, and what limits the job right now, if it writes to a store.
+    /// The pace, and what limits the job right now, once it has reached the store that it writes to.
     pub status: Option<EngineStatus>,
 }
 

@@ -1,6 +1,7 @@
 //! What every job that writes to a store shares: the writer, dead letters, the checkpoint, and how it ends.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -44,6 +45,7 @@ pub(super) struct WriteJob<Position> {
     /// Where the run that is being resumed left off. The writer expects its pending records first, in order.
     pub(super) earlier: Option<(Arc<Ledger>, Position)>,
     target: Database,
+    connected: Arc<AtomicBool>,
     monitor: Monitor,
     dead_letters: Arc<Mutex<Option<DeadLetters>>>,
     checkpoint: Option<(Arc<Checkpoint>, Save)>,
@@ -114,10 +116,11 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
             builder.journal = Some((ledger, save.clone()));
         }
         let writer = builder.start()?;
-        let watched = writer.clone();
+        let connected = Arc::new(AtomicBool::new(false));
+        let (watched, is_connected) = (writer.clone(), connected.clone());
         monitor.watch(move || Progress {
             summary: watched.summary(),
-            status: Some(watched.status()),
+            status: is_connected.load(Relaxed).then(|| watched.status()),
             ..Progress::default()
         });
         Ok(Self {
@@ -125,6 +128,7 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
             stamp,
             earlier,
             target,
+            connected,
             monitor: monitor.clone(),
             dead_letters,
             checkpoint,
@@ -138,7 +142,10 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
     ) -> Result<Summary, Error> {
         let writer = &self.writer;
         let work = async {
-            let fed = async { self.target.connect().await.map(|()| feed)?.await };
+            let fed = async {
+ self.target.connect().await?;
+ self.connected.store(true, Relaxed);
+ feed.await };
             // The writer can stop while the source has nothing to say.
             let fed = tokio::select! { fed = fed => fed, stopped = writer.ended() => stopped };
             let summary = writer.close().await?;

@@ -1,6 +1,7 @@
 //! Reading: one resumable stream under every read, and parallel scans on top of it.
 
 mod cursor;
+mod list;
 mod scan;
 mod selection;
 
