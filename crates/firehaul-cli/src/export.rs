@@ -37,15 +37,21 @@ impl Export {
     async fn export(&self, Run { console, monitor }: Run) -> Result<(), Error> {
         let output = Output::from(self.file.clone());
         if self.file.to_string_lossy().parse::<Address>().is_ok() {
-            return Err(Error::Usage("one address comes first, and then a file: firehaul export ADDRESS [FILE]".into()));
+            return Err(Error::Usage(
+                "one address comes first, and then a file: firehaul export ADDRESS [FILE]".into(),
+            ));
         }
         if self.job.json && output == Output::Stdout {
-            return Err(Error::Usage("--json would mix the summary with the records; name an output file".into()));
+            return Err(Error::Usage(
+                "--json would mix the summary with the records; name an output file".into(),
+            ));
         }
         let source = self.job.connection.open(&self.address)?;
         console.say(format_args!("Exporting from {source}"));
         let address = source.address().clone();
-        if job::export(source, &self.selection, output, &self.job.options(), &monitor).await?.read == 0 {
+        if job::export(source, &self.selection, output, &self.job.options(), &monitor).await?.read
+            == 0
+        {
             console.say_nothing_at(&address, self.selection != Selection::default());
         }
         Ok(())

@@ -54,7 +54,8 @@ impl JobFlags {
         let mut options = Options::default();
         options.qos = self.connection.qos.clone();
         options.overwrite = self.overwrite;
-        options.checkpoint = self.checkpoint.clone().map_or(Checkpointing::StateFolder, Checkpointing::File);
+        options.checkpoint =
+            self.checkpoint.clone().map_or(Checkpointing::StateFolder, Checkpointing::File);
         options.resume = self.resume;
         options
     }

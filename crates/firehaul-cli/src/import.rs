@@ -34,11 +34,14 @@ pub(crate) struct Import {
 
 impl Import {
     pub(crate) async fn run(self) -> Exit {
-        Run::new().job(&self.flags.job, self.flags.dead_letter.as_deref(), |run| self.import(run)).await
+        Run::new()
+            .job(&self.flags.job, self.flags.dead_letter.as_deref(), |run| self.import(run))
+            .await
     }
 
     async fn import(&self, run: Run) -> Result<(), Error> {
-        let target = (self.address()?, self.flags.job.connection.settings().create_table(self.create_table));
+        let target =
+            (self.address()?, self.flags.job.connection.settings().create_table(self.create_table));
         let inputs = self.files.iter().cloned().map(Input::from).collect();
         let import = async |target, mut options: job::Options| {
             options.rules = self.rules.clone();

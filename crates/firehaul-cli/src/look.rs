@@ -29,7 +29,8 @@ impl Ls {
         let listed = async {
             let database = self.connection.open(&self.address)?;
             run.console.say(format_args!("Listing {database}"));
-            let (mut names, mut is_empty) = (database.list(&self.connection.qos)?.ready_chunks(AT_ONCE), true);
+            let (mut names, mut is_empty) =
+                (database.list(&self.connection.qos)?.ready_chunks(AT_ONCE), true);
             let is_terminal = io::stdout().is_terminal();
             while let Some(names) = names.next().await {
                 let mut text = String::new();
@@ -54,7 +55,9 @@ impl Ls {
 
 /// Print documents or rows by id, as JSON Lines, in the order asked
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  firehaul get firestore://my-project/users ada bob\n  firehaul get bigtable://my-project/main/events --latest < keys.txt")]
+#[command(
+    after_help = "Examples:\n  firehaul get firestore://my-project/users ada bob\n  firehaul get bigtable://my-project/main/events --latest < keys.txt"
+)]
 pub(crate) struct Get {
     /// firestore://PROJECT[@DATABASE][/PATH] or bigtable://PROJECT/INSTANCE/TABLE
     address: String,
@@ -86,12 +89,15 @@ impl Get {
     async fn get(self, run: &Run) -> Result<Exit, Error> {
         let database = self.connection.open(&self.address)?;
         let mut selection = Selection::default();
-        (selection.select, selection.at, selection.family, selection.latest) = (self.select, self.at, self.family, self.latest);
+        (selection.select, selection.at, selection.family, selection.latest) =
+            (self.select, self.at, self.family, self.latest);
         let scan = Scan::new(&database, &selection, &self.connection.qos)?;
         run.console.say(format_args!("Reading from {database}"));
         let ids = match database.address() {
             _ if !self.ids.is_empty() => stream::iter(self.ids).map(Ok).boxed(),
-            Address::Firestore { path, .. } if path.matches('/').count() % 2 == 1 => stream::iter([Ok(String::new())]).boxed(),
+            Address::Firestore { path, .. } if path.matches('/').count() % 2 == 1 => {
+                stream::iter([Ok(String::new())]).boxed()
+            }
             _ => lines_of_stdin(),
         };
         let (mut chunks, mut exit) = (ids.ready_chunks(AT_ONCE), Exit::Done);
@@ -103,7 +109,10 @@ impl Get {
             for (id, key) in ids.iter().zip(&keys) {
                 let records = found.get(key).map_or(&[][..], Vec::as_slice);
                 if records.is_empty() {
-                    run.console.say(format_args!("Not found: {:?}", if id.is_empty() { &self.address } else { id }));
+                    run.console.say(format_args!(
+                        "Not found: {:?}",
+                        if id.is_empty() { &self.address } else { id }
+                    ));
                     exit = Exit::Incomplete;
                 }
                 for record in records {
@@ -121,7 +130,9 @@ fn lines_of_stdin() -> BoxStream<'static, Result<String, Error>> {
     let (sender, mut receiver) = tokio::sync::mpsc::channel(AT_ONCE);
     std::thread::spawn(move || {
         for line in io::stdin().lock().lines() {
-            let id = line.map(|line| line.trim_start_matches('\u{feff}').to_owned()).map_err(Error::file("standard input"));
+            let id = line
+                .map(|line| line.trim_start_matches('\u{feff}').to_owned())
+                .map_err(Error::file("standard input"));
             if !id.as_ref().is_ok_and(String::is_empty) && sender.blocking_send(id).is_err() {
                 return;
             }
@@ -131,5 +142,6 @@ fn lines_of_stdin() -> BoxStream<'static, Result<String, Error>> {
 }
 
 fn print(text: &[u8]) -> Result<(), Error> {
-    tokio::task::block_in_place(|| io::stdout().write_all(text)).map_err(Error::file("standard output"))
+    tokio::task::block_in_place(|| io::stdout().write_all(text))
+        .map_err(Error::file("standard output"))
 }

@@ -34,7 +34,12 @@ impl Run {
     }
 
     /// Runs a job while showing its progress, and then says how it ended.
-    pub(crate) async fn job<Job: Future<Output = Result<(), Error>>>(self, flags: &JobFlags, dead_letter: Option<&Path>, job: impl FnOnce(Self) -> Job) -> Exit {
+    pub(crate) async fn job<Job: Future<Output = Result<(), Error>>>(
+        self,
+        flags: &JobFlags,
+        dead_letter: Option<&Path>,
+        job: impl FnOnce(Self) -> Job,
+    ) -> Exit {
         let result = self.watch(job(self.clone())).await;
         let Progress { summary, carried_over, .. } = self.monitor.progress();
         let has_failures = summary.failed + summary.in_doubt > 0;
@@ -47,13 +52,20 @@ impl Run {
         };
         self.console.say(format_args!("{verb}: {}.", describe(&summary)));
         if carried_over > 0 {
-            self.console.say(format_args!("The counts include {} from before the resume.", counted(carried_over, "record")));
+            self.console.say(format_args!(
+                "The counts include {} from before the resume.",
+                counted(carried_over, "record")
+            ));
         }
         if let Some(path) = dead_letter.filter(|_| has_failures) {
-            self.console.say(format_args!("The records that were not written are in {}.", path.display()));
+            self.console
+                .say(format_args!("The records that were not written are in {}.", path.display()));
         }
         if let Err(error) = &result {
-            self.say_how_to_go_on(flags, matches!(error, Error::FailedWrites { .. }) && dead_letter.is_none());
+            self.say_how_to_go_on(
+                flags,
+                matches!(error, Error::FailedWrites { .. }) && dead_letter.is_none(),
+            );
         }
         if flags.json {
             let line = serde_json::to_string(&summary).expect("a summary is numbers");
@@ -67,9 +79,17 @@ impl Run {
     pub(crate) fn explain(&self, error: &Error) -> Exit {
         let exit = match error {
             // Whoever reads the output has seen enough.
-            Error::File { path, cause } if cause.kind() == ErrorKind::BrokenPipe && path == "standard output" => return Exit::Done,
+            Error::File { path, cause }
+                if cause.kind() == ErrorKind::BrokenPipe && path == "standard output" =>
+            {
+                return Exit::Done;
+            }
             Error::Interrupted => return Exit::Interrupted,
-            Error::FailedWrites { cause: Some(cause), .. } if matches!(**cause, Error::Interrupted) => Exit::Interrupted,
+            Error::FailedWrites { cause: Some(cause), .. }
+                if matches!(**cause, Error::Interrupted) =>
+            {
+                Exit::Interrupted
+            }
             Error::Usage(_) => Exit::Usage,
             _ => Exit::Stopped,
         };
@@ -82,7 +102,8 @@ impl Run {
         let mut signals = Signals::new();
         let on_signals = async {
             signals.next().await;
-            self.console.say("Stopping after the requests in flight. Press Ctrl-C again to quit at once.");
+            self.console
+                .say("Stopping after the requests in flight. Press Ctrl-C again to quit at once.");
             self.monitor.interrupt();
             signals.next().await;
             std::process::exit(Exit::Interrupted as i32)
@@ -106,7 +127,8 @@ impl Run {
         if self.monitor.checkpoint().is_none() {
             return;
         }
-        let mut words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+        let mut words: Vec<_> =
+            std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
         let mut added = Vec::from_iter((!flags.resume).then_some("--resume"));
         if needs_dead_letter {
             added.extend(["--dead-letter", "failed.jsonl"]);

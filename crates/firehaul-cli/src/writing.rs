@@ -38,7 +38,8 @@ impl WriteFlags {
         let mut options = self.job.options();
         options.dead_letter = self.dead_letter.clone();
         if !self.rehearse {
-            options.on_failure = self.dead_letter.as_ref().map(|_| show_failures(console, FAILURES_SHOWN));
+            options.on_failure =
+                self.dead_letter.as_ref().map(|_| show_failures(console, FAILURES_SHOWN));
             let target = Database::open_with(address, &settings)?;
             console.say(format_args!("{doing} {target}"));
             return job(target, options).await.map(drop);
@@ -47,7 +48,10 @@ impl WriteFlags {
         options.qos = rehearsal.qos();
         options.checkpoint = Checkpointing::Off;
         options.on_failure = Some(show_failures(console, u64::MAX));
-        console.say(format_args!("{doing} {} on the embedded sandbox, as a rehearsal", rehearsal.target().address()));
+        console.say(format_args!(
+            "{doing} {} on the embedded sandbox, as a rehearsal",
+            rehearsal.target().address()
+        ));
         let summary = job(rehearsal.target(), options).await?;
         show_forecast(console, rehearsal.forecast(summary.written));
         Ok(())

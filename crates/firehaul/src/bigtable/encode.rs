@@ -322,7 +322,7 @@ fn unescape<'a>(name: &'a [u8], field: Field<'_>) -> Result<Cow<'a, [u8]>, Inval
 }
 
 #[inline]
-pub(super) fn unescape_name(name: &[u8]) -> Option<Cow<'_, [u8]>> {
+pub(crate) fn unescape_name(name: &[u8]) -> Option<Cow<'_, [u8]>> {
     let Some(encoded) = name.strip_prefix(BASE64_NAME.as_bytes()) else { return Some(name.into()) };
     STANDARD.decode(encoded).ok().map(Cow::from)
 }

@@ -143,9 +143,10 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
         let writer = &self.writer;
         let work = async {
             let fed = async {
- self.target.connect().await?;
- self.connected.store(true, Relaxed);
- feed.await };
+                self.target.connect().await?;
+                self.connected.store(true, Relaxed);
+                feed.await
+            };
             // The writer can stop while the source has nothing to say.
             let fed = tokio::select! { fed = fed => fed, stopped = writer.ended() => stopped };
             let summary = writer.close().await?;

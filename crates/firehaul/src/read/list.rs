@@ -15,14 +15,19 @@ use crate::{Database, Error, Record, Value};
 impl Database {
     /// The collections of a database or a document, a collection's documents, or a table's row keys, in order. A
     /// row key that is not one line of text is given as `__base64__` and its base64.
-    pub fn list(&self, qos: &QosBuilder) -> Result<BoxStream<'static, Result<Listed, Error>>, Error> {
+    pub fn list(
+        &self,
+        qos: &QosBuilder,
+    ) -> Result<BoxStream<'static, Result<Listed, Error>>, Error> {
         if let Self::Firestore(store) = self {
             return Ok(store.reader(qos)?.list());
         }
         let keys = Selection { keys_only: true, ..Selection::default() };
         let listed = async |batch: Batch| {
             let mut keys = Vec::new();
-            batch.for_each(|record| keys.push(Ok(Listed { id: row_key_text(record), missing: false })))?;
+            batch.for_each(|record| {
+                keys.push(Ok(Listed { id: row_key_text(record), missing: false }))
+            })?;
             Ok(stream::iter(keys))
         };
         let scan = Scan::new(self, &keys, &qos.clone().max_parallelism(1))?;
@@ -33,16 +38,20 @@ impl Database {
     pub fn key(&self, id: &str) -> Result<Vec<u8>, Error> {
         match self {
             Self::Firestore(_) => Ok(id.into()),
-            Self::Bigtable(_) => unescape_name(id.as_bytes())
-                .map(Vec::from)
-                .ok_or_else(|| Error::Usage(format!("{} must be base64 after {BASE64_NAME}", Quoted(id)))),
+            Self::Bigtable(_) => unescape_name(id.as_bytes()).map(Vec::from).ok_or_else(|| {
+                Error::Usage(format!("{} must be base64 after {BASE64_NAME}", Quoted(id)))
+            }),
         }
     }
 }
 
 fn row_key_text(record: &Record) -> String {
     let key = match record.get("__key__") {
-        Some(Value::Str(key)) if !key.starts_with(BASE64_NAME) && !key.contains(char::is_control) => return key.into(),
+        Some(Value::Str(key))
+            if !key.starts_with(BASE64_NAME) && !key.contains(char::is_control) =>
+        {
+            return key.into();
+        }
         Some(Value::Str(key)) => key.as_bytes(),
         Some(Value::Bytes(key)) => key,
         _ => unreachable!("a row has a key"),
