@@ -34,7 +34,7 @@ pub use self::address::Address;
 pub use self::bigtable::Bigtable;
 pub use self::error::{Error, Status};
 pub use self::firestore::Firestore;
-pub use self::read::{Batch, Part, Scan, Selection, Snapshot};
+pub use self::read::{Batch, Found, Part, Scan, Selection, Snapshot};
 pub use self::record::{
     Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector,
 };

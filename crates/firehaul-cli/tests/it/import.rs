@@ -71,13 +71,13 @@ fn mended_dead_letters_import_as_they_are() {
 #[test]
 fn a_record_in_doubt_is_not_sent_again_until_its_error_is_removed() {
     let scene = Scene::new();
-    scene.sandbox.intercept(|_| Action::ApplyThenFail(Status::unavailable("lost")));
+    scene.sandbox.configure(|config| config.lost = 1.0);
     let increment = r#"{"__name__":"a","__op__":"merge","n":{"__increment__":1}}"#;
     assert_eq!(scene.import(increment, USERS, DEAD).exits(3).counts(), [0, 0, 1, 0]);
     let mut letter = scene.dead_letters().remove(0);
     assert_eq!(letter["__error__"]["code"], "IN_DOUBT");
 
-    scene.sandbox.intercept(|_| Action::Serve);
+    scene.sandbox.configure(|config| config.lost = 0.0);
     scene.import(letter.to_string(), USERS, "").exits(1).says("__error__");
     assert_eq!(scene.sandbox.stats().applied, 1);
     letter.as_object_mut().unwrap().remove("__error__");

@@ -6,6 +6,6 @@ mod scan;
 mod selection;
 
 pub(crate) use self::cursor::{Cursor, Pace, Resumable, Step};
-pub use self::scan::{Batch, Part, Scan};
+pub use self::scan::{Batch, Found, Part, Scan};
 pub(crate) use self::scan::{Piece, Records, Scanner};
 pub use self::selection::{Selection, Snapshot};

@@ -18,6 +18,9 @@ use crate::{Database, Error, Record, Status};
 /// With this many parts for each stream, one large part does not hold up the end.
 const PARTS_PER_STREAM: usize = 8;
 
+/// A key that was asked for, and its records: none if it is missing.
+pub type Found = (Vec<u8>, Vec<Record>);
+
 /// What a scan needs of a store.
 pub(crate) trait Scanner: Send + Sync {
     /// Parts that cover the selection exactly once, in key order: about `wanted`, or fewer.
@@ -26,7 +29,7 @@ pub(crate) trait Scanner: Send + Sync {
     fn read(&self, part: Part) -> BoxStream<'static, Result<Batch, Error>>;
 
     /// The records with these keys, in any order, as [`Scan::get`] gives them.
-    fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<(Vec<u8>, Vec<Record>), Error>>;
+    fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<Found, Error>>;
 }
 
 /// A piece of a scan: the request that reads it. It can be stored, or sent to another process.
@@ -142,10 +145,7 @@ impl Scan {
 
     /// Reads documents by their paths below the address, or rows by key, in any order. Each distinct key comes back
     /// once, with no record if it is missing. Of the selection, only what shapes a record applies.
-    pub fn get(
-        &self,
-        keys: Vec<Vec<u8>>,
-    ) -> BoxStream<'static, Result<(Vec<u8>, Vec<Record>), Error>> {
+    pub fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<Found, Error>> {
         self.scanner.get(keys)
     }
 
