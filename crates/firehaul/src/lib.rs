@@ -4,6 +4,7 @@
 //!   [`Record`]s, and the services' own messages in [`firestore::proto`] and [`bigtable::proto`].
 //! - To set the pace, the batches or the order, give it a [`QosBuilder`].
 //! - To load files as the command does, call [`job::import`].
+//! - To call anything else at a bounded rate, use a [`RateLimiter`].
 //!
 //! Every record ends in exactly one way: written, failed, in doubt or unsent. Writes to one key land in the order
 //! given, nothing is applied twice, and overload slows a job without failing it.
@@ -18,6 +19,7 @@ mod error;
 pub mod firestore;
 mod format;
 pub mod job;
+mod limit;
 mod read;
 mod record;
 mod store;
@@ -34,6 +36,7 @@ pub use self::address::Address;
 pub use self::bigtable::Bigtable;
 pub use self::error::{Error, Status};
 pub use self::firestore::Firestore;
+pub use self::limit::{Permit, RateLimiter};
 pub use self::read::{Batch, Found, Part, Scan, Selection, Snapshot};
 pub use self::record::{
     Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector,

@@ -12,6 +12,7 @@ mod firestore_scan;
 mod import;
 mod limits;
 mod promises;
+mod rate_limiter;
 mod replay;
 mod scripted;
 mod support;
