@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use firehaul::job::{self, Output};
-use firehaul::{Address, Error, Selection};
+use firehaul::job::{self, Options, Output};
+use firehaul::{Address, Error, Format, FormatOptions, Selection};
 
 use crate::flags::JobFlags;
 use crate::run::{Exit, Run};
@@ -12,13 +12,14 @@ const EXAMPLES: &str = "\
 Examples:
   firehaul export firestore://my-project backup.jsonl.zst --at now
   firehaul export firestore://my-project/users --where 'age >= 21' --select name,age
-  firehaul export bigtable://my-project/main/events rows.jsonl --prefix 'sensor#' --latest";
+  firehaul export bigtable://my-project/main/events rows.jsonl --prefix 'sensor#' --latest
+  firehaul export backup.jsonl.zst backup.json";
 
-/// Read documents or rows into a JSON Lines file, which import takes back exactly
+/// Read documents or rows into a file, or convert files to another format
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Export {
-    /// firestore://PROJECT[@DATABASE][/PATH] or bigtable://PROJECT/INSTANCE/TABLE
+    /// firestore://PROJECT[@DATABASE][/PATH] or bigtable://PROJECT/INSTANCE/TABLE; or a file or folder to convert
     address: String,
     /// The file to write, compressed if its name ends in .gz or .zst; - is standard output
     #[arg(default_value = "-")]
@@ -27,6 +28,11 @@ pub(crate) struct Export {
     selection: Selection,
     #[command(flatten)]
     job: JobFlags,
+    #[command(flatten)]
+    formats: FormatOptions,
+    /// When converting: the format of the input, in place of the one that its extension gives
+    #[arg(long, value_name = "FORMAT", help_heading = "Files", hide_possible_values = true)]
+    from_format: Option<Format>,
 }
 
 impl Export {
@@ -34,7 +40,8 @@ impl Export {
         Run::new().job(&self.job, None, |run| self.export(run)).await
     }
 
-    async fn export(&self, Run { console, monitor }: Run) -> Result<(), Error> {
+    async fn export(&self, run: Run) -> Result<(), Error> {
+        let Run { console, monitor } = &run;
         let output = Output::from(self.file.clone());
         if self.file.to_string_lossy().parse::<Address>().is_ok() {
             return Err(Error::Usage(
@@ -46,14 +53,35 @@ impl Export {
                 "--json would mix the summary with the records; name an output file".into(),
             ));
         }
+        let mut options = self.job.options(console);
+        options.formats = self.formats.clone();
+        // A mistyped address gets the error of an address, and not of a missing file.
+        if !self.address.contains("://") {
+            return self.convert(output, &options, &run).await;
+        }
+        if self.from_format.is_some() {
+            return Err(Error::Usage(
+                "--from-format is for converting a file; give --format".into(),
+            ));
+        }
         let source = self.job.connection.open(&self.address)?;
         console.say(format_args!("Exporting from {source}"));
         let address = source.address().clone();
-        if job::export(source, &self.selection, output, &self.job.options(), &monitor).await?.read
-            == 0
-        {
+        if job::export(source, &self.selection, output, &options, monitor).await?.read == 0 {
             console.say_nothing_at(&address, self.selection != Selection::default());
         }
         Ok(())
+    }
+
+    async fn convert(&self, output: Output, options: &Options, run: &Run) -> Result<(), Error> {
+        if self.selection != Selection::default() {
+            return Err(Error::Usage(format!(
+                "{} is not an address, and a file is converted whole; leave out the flags that select",
+                self.address
+            )));
+        }
+        run.console.say(format_args!("Converting {} to {output}", self.address));
+        let inputs = vec![PathBuf::from(&self.address).into()];
+        job::convert(inputs, self.from_format, output, options, &run.monitor).await.map(drop)
     }
 }

@@ -1,9 +1,12 @@
 //! Flags that several commands share.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use firehaul::job::{Checkpointing, Options};
 use firehaul::{Database, Error, QosBuilder, Settings};
+
+use crate::console::Console;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -50,8 +53,9 @@ pub(crate) struct JobFlags {
 }
 
 impl JobFlags {
-    pub(crate) fn options(&self) -> Options {
-        let mut options = Options::default();
+    pub(crate) fn options(&self, console: &Console) -> Options {
+        let (mut options, console) = (Options::default(), console.clone());
+        options.on_note = Some(Arc::new(move |note| console.say(note)));
         options.qos = self.connection.qos.clone();
         options.overwrite = self.overwrite;
         options.checkpoint =

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use firehaul::job::{self, Input};
-use firehaul::{Address, Error, Rules};
+use firehaul::{Address, Error, FormatOptions, Rules};
 
 use crate::run::{Exit, Run};
 use crate::writing::WriteFlags;
@@ -14,7 +14,7 @@ Examples:
   firehaul import rows.jsonl bigtable://my-project/main/events --create-table --dead-letter failed.jsonl
   producer | firehaul import - firestore://my-project/events --auto-id --rate 200";
 
-/// Write the records of JSON Lines files to Firestore or Bigtable
+/// Write the records of files to Firestore or Bigtable
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Import {
@@ -30,6 +30,8 @@ pub(crate) struct Import {
     flags: WriteFlags,
     #[command(flatten)]
     rules: Rules,
+    #[command(flatten)]
+    formats: FormatOptions,
 }
 
 impl Import {
@@ -45,6 +47,7 @@ impl Import {
         let inputs = self.files.iter().cloned().map(Input::from).collect();
         let import = async |target, mut options: job::Options| {
             options.rules = self.rules.clone();
+            options.formats = self.formats.clone();
             job::import(inputs, target, &options, &run.monitor).await
         };
         self.flags.write(&run, "Importing into", target, import).await

@@ -35,7 +35,7 @@ impl WriteFlags {
         (address, settings): (Address, Settings),
         job: impl FnOnce(Database, Options) -> Job,
     ) -> Result<(), Error> {
-        let mut options = self.job.options();
+        let mut options = self.job.options(console);
         options.dead_letter = self.dead_letter.clone();
         if !self.rehearse {
             options.on_failure =

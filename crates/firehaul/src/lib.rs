@@ -36,6 +36,7 @@ pub use self::address::Address;
 pub use self::bigtable::Bigtable;
 pub use self::error::{Error, Status};
 pub use self::firestore::Firestore;
+pub use self::format::{Format, FormatOptions};
 pub use self::limit::{Permit, RateLimiter};
 pub use self::read::{Batch, Found, Part, Scan, Selection, Snapshot};
 pub use self::record::{

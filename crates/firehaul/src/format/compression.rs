@@ -57,15 +57,22 @@ pub(crate) enum Frame<W: Write> {
     Zstd(zstd::Encoder<'static, W>),
 }
 
-impl<W: Write> Frame<W> {
-    pub(crate) fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+impl<W: Write> Write for Frame<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
-            Self::Plain(output) => output.write_all(bytes),
-            Self::Gzip(encoder) => encoder.write_all(bytes),
-            Self::Zstd(encoder) => encoder.write_all(bytes),
+            Self::Plain(output) => output.write(bytes),
+            Self::Gzip(encoder) => encoder.write(bytes),
+            Self::Zstd(encoder) => encoder.write(bytes),
         }
     }
 
+    /// Only [`finish`](Self::finish) makes the output whole, and it flushes.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<W: Write> Frame<W> {
     pub(crate) fn finish(self) -> io::Result<()> {
         match self {
             Self::Plain(output) => Ok(output),

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use memchr::{memchr, memchr_iter, memrchr};
 
-use super::{Block, Unparsed};
+use super::{Block, Blocks, Stream, Unparsed};
 use crate::record::{Invalid, Record};
 
 const READ_SIZE: usize = 128 << 10;
@@ -12,8 +12,13 @@ const READ_SIZE: usize = 128 << 10;
 /// How much of a line that is too long goes in its dead letter.
 const KEPT_OF_LONG_LINE: usize = 1024;
 
+/// A line of more than `max_line` bytes is refused without being held.
+pub(super) fn blocks(text: Stream, max_line: usize) -> Blocks {
+    Box::new(Splitter::new(text, max_line))
+}
+
 /// Cuts text into blocks of whole lines. Each read that ends a line ends a block, so a slow pipe holds nothing back.
-pub(super) struct Splitter<R> {
+struct Splitter<R> {
     input: R,
     max_line: usize,
     buffer: Box<[u8]>,
@@ -24,7 +29,7 @@ pub(super) struct Splitter<R> {
 }
 
 impl<R: Read> Splitter<R> {
-    pub(super) fn new(input: R, max_line: usize) -> Self {
+    fn new(input: R, max_line: usize) -> Self {
         Self {
             input,
             max_line,

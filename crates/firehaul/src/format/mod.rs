@@ -1,19 +1,138 @@
 //! File formats. None of them knows a store or a connection.
+//!
+//! A format is a variant of [`Format`] and a row of [`FORMATS`]. Its reader turns a [`Source`] into [`Blocks`], and
+//! its writer turns a [`Spool`] into bytes.
 
 pub(crate) mod compression;
 pub(crate) mod json;
 mod lines;
+#[allow(dead_code, reason = "each format uses only part of what it is offered")]
+mod source;
+#[allow(dead_code, reason = "each format uses only part of what it is offered")]
+mod spool;
 
-use std::io::{self, Read};
+use std::io::{self, Write};
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
 
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+
+use self::compression::Compression;
+pub(crate) use self::source::{Content, Source, Stream};
+pub(crate) use self::spool::Spool;
 use crate::record::{Invalid, Record};
+
+/// How a file holds records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Format {
+    /// JSON Lines, which loses nothing
+    #[default]
+    Jsonl,
+}
+
+const FORMATS: &[Spec] = &[Spec {
+    format: Format::Jsonl,
+    endings: &[".jsonl", ".ndjson"],
+    read: |source| Ok(lines::blocks(source.text()?, source.max_record)),
+    write: Writing::Direct,
+    owns_folder: false,
+}];
+
+struct Spec {
+    format: Format,
+    /// How the names of its files end, in lower case. The longest ending that fits a name wins.
+    endings: &'static [&'static str],
+    /// Runs on a thread that may block. A resume counts on the same input giving the same records in the same order.
+    read: fn(Source) -> io::Result<Blocks>,
+    write: Writing,
+    /// Whether such a file stands for everything in its folder, as the index of a dump does.
+    owns_folder: bool,
+}
+
+#[derive(Clone, Copy)]
+#[allow(dead_code)]
+pub(crate) enum Writing {
+    /// As the records come.
+    Direct,
+    /// Once they have all come.
+    Converted(Convert),
+    Never,
+}
+
+pub(crate) type Convert = fn(&Spool, &mut (dyn Write + Send)) -> io::Result<()>;
+
+impl Format {
+    /// The format that a file's name declares, under any `.gz` or `.zst`.
+    pub fn of(name: &Path) -> Option<Self> {
+        let name = match Compression::of(name) {
+            Compression::None => name.file_name(),
+            _ => name.file_stem(),
+        };
+        let name = name?.to_string_lossy().to_ascii_lowercase();
+        let endings =
+            FORMATS.iter().flat_map(|spec| spec.endings.iter().map(|ending| (ending, spec.format)));
+        let fitting = endings.filter(|(ending, _)| name.ends_with(**ending));
+        fitting.max_by_key(|(ending, _)| ending.len()).map(|(_, format)| format)
+    }
+
+    fn spec(self) -> &'static Spec {
+        FORMATS.iter().find(|spec| spec.format == self).expect("every format has a row")
+    }
+
+    pub(crate) fn read(self, source: Source) -> io::Result<Blocks> {
+        (self.spec().read)(source)
+    }
+
+    pub(crate) fn writing(self) -> Writing {
+        self.spec().write
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn owns_folder(self) -> bool {
+        self.spec().owns_folder
+    }
+}
+
+/// By the name that `--format` takes.
+impl FromStr for Format {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(name.into_deserializer())
+    }
+}
+
+/// How files are read and written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Files"))]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FormatOptions {
+    /// The format, in place of the one that the extension gives. With neither, it is JSON Lines
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub format: Option<Format>,
+}
+
+impl FormatOptions {
+    pub(crate) fn format_of(&self, name: &Path) -> Format {
+        self.format.or_else(|| Format::of(name)).unwrap_or_default()
+    }
+}
+
+/// Hears what the user should know and is no error, such as the types found in a file or the files skipped.
+pub type NoteListener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// A run of records, cut from the input but not yet parsed, so that parsing can use every core.
 pub(crate) trait Block: Send {
     /// How many times [`decode`](Self::decode) calls back.
     fn count(&self) -> u64;
 
-    /// Gives each record with its line number.
+    /// Gives each record with its line number or, where there are no lines, its number. Both count from 1.
     fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>));
 }
 
@@ -23,13 +142,10 @@ pub(crate) struct Unparsed {
     pub(crate) cause: Invalid,
 }
 
+/// An error ends the input, and stops the job.
 pub(crate) type Blocks = Box<dyn Iterator<Item = io::Result<Box<dyn Block>>> + Send>;
 
-/// Cuts `input` into blocks. A record of more than `max_record` bytes is refused without being held.
-pub(crate) fn blocks(input: Box<dyn Read + Send>, max_record: usize) -> Blocks {
-    let text = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(input);
-    Box::new(lines::Splitter::new(text, max_record))
+/// What is wrong with a file as a whole. The job adds the file's name.
+pub(crate) fn malformed(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }

@@ -15,7 +15,7 @@ use crate::read::Piece;
 use crate::{Batch, Database, Error, Part, Scan, Selection, Summary};
 
 /// The most reading that a crash can cost.
-const SAVE_PERIOD: Duration = Duration::from_millis(500);
+pub(super) const SAVE_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Saved {
@@ -32,10 +32,10 @@ struct Lines {
     text: Vec<u8>,
 }
 
-/// Writes what `selection` picks at `source` to `output`, as JSON Lines. Parts of the key range are read side by
+/// Writes what `selection` picks at `source` to `output`. Parts of the key range are read side by
 /// side and interleaved, unless the selection has an order or a limit, or `max_parallelism` is 1.
 ///
-/// Of the options, `qos`, `overwrite`, `checkpoint` and `resume` apply. After an error, `monitor` has the counts.
+/// Of the options, `qos`, `formats`, `on_note`, `overwrite`, `checkpoint` and `resume` apply. After an error, `monitor` has the counts.
 pub async fn export(
     source: Database,
     selection: &Selection,
@@ -44,21 +44,17 @@ pub async fn export(
     monitor: &Monitor,
 ) -> Result<Summary, Error> {
     let scan = Scan::new(&source, selection, &options.qos)?;
-    let opened = match output.place()? {
-        Some(place) => {
-            let identity = Identity::new("export").naming("source", source.to_string());
-            let identity = identity
-                .naming("output", place.display().to_string())
-                .requiring("selection", selection);
-            Checkpoint::open(identity, options)?
-        }
-        None => Checkpoint::rule_out(options, "an export to a stream").map(|()| None)?,
-    };
+    let identity = Identity::new("export")
+        .naming("source", source.to_string())
+        .requiring("selection", selection);
+    let opened =
+        output.identify(identity, options)?.map(|identity| Checkpoint::open(identity, options));
+    let opened = opened.transpose()?.flatten();
     let (checkpoint, saved) = match opened.unzip() {
         (checkpoint, Some(Found::Resumed(saved))) => (checkpoint, saved),
         (checkpoint, _) => (checkpoint, Saved::default()),
     };
-    let sink = Sink::open(&output, options.overwrite, saved.len)?;
+    let sink = Sink::open(&output, options, monitor, saved.len).await?;
     let tally = Tally::new(&scan, &saved);
     let watched = tally.clone();
     monitor.watch(move || Progress { summary: watched.summary(), ..Progress::default() });
@@ -181,7 +177,8 @@ impl Saver {
             let _ = self.save();
             return self.give_up(error);
         }
-        if let Err(error) = self.sink.finish() {
+        // Converting or uploading may take long, and a resume should not have to read again.
+        if let Err(error) = self.save().and_then(|()| self.sink.finish()) {
             return self.give_up(error);
         }
         self.monitor.set_checkpoint(None);

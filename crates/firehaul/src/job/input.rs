@@ -1,24 +1,21 @@
-//! A job's inputs, read on a thread of their own.
+//! Where a job's records come from.
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use same_file::Handle;
 
 use super::disk::absolute;
-use crate::format::compression::Compression;
-use crate::format::{self, Blocks};
+use crate::format::{Content, Stream};
 use crate::{Error, Timestamp};
 
 /// Where records come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Input {
-    /// A file of JSON Lines, compressed if its name ends in `.gz` or `.zst`; or a named pipe.
+    /// A file, compressed if its name ends in `.gz` or `.zst`; or a named pipe.
     File(PathBuf),
     /// Standard input.
     Stdin,
@@ -41,8 +38,12 @@ impl fmt::Display for Input {
 }
 
 impl Input {
-    /// What shows that a regular file has not changed; `None` for a stream. Fails if the input cannot be read.
-    pub(super) fn fingerprint(&self) -> Result<Option<Fingerprint>, Error> {
+    /// Fails if the input cannot be read.
+    pub(super) fn locate(&self) -> Result<Located, Error> {
+        Ok(Located { input: self.clone(), fingerprint: self.fingerprint()? })
+    }
+
+    fn fingerprint(&self) -> Result<Option<Fingerprint>, Error> {
         let Self::File(path) = self else { return Ok(None) };
         let inspect = || match std::fs::metadata(path)? {
             found if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
@@ -65,51 +66,48 @@ impl Input {
         };
         matches!((own, Handle::from_path(other)), (Ok(own), Ok(other)) if own == other)
     }
-
-    pub(super) fn blocks(&self, max_record: usize, meter: &Arc<Meter>) -> io::Result<Blocks> {
-        let (input, compression): (Box<dyn Read + Send>, _) = match self {
-            Self::File(path) => (Box::new(File::open(path)?), Compression::of(path)),
-            Self::Stdin => (Box::new(io::stdin()), Compression::None),
-        };
-        Ok(format::blocks(compression.reader(Metered { input, meter: meter.clone() })?, max_record))
-    }
 }
 
+/// An input that is known to be there.
+pub(super) struct Located {
+    pub(super) input: Input,
+    /// A stream has none.
+    pub(super) fingerprint: Option<Fingerprint>,
+}
+
+/// What shows that a file has not changed.
 #[derive(serde::Serialize)]
 pub(super) struct Fingerprint {
     #[serde(skip)]
     pub(super) place: String,
-    pub(super) bytes: u64,
+    bytes: u64,
     modified: String,
 }
 
-/// How much of the input has been read, from which the number of records is guessed.
-#[derive(Default)]
-pub(super) struct Meter {
-    /// Zero if some input is a stream.
-    pub(super) total_bytes: AtomicU64,
-    bytes: AtomicU64,
-    expected: AtomicU64,
-}
-
-impl Meter {
-    pub(super) fn records_so_far(&self, records: u64) {
-        let share = self.bytes.load(Relaxed) as f64 / self.total_bytes.load(Relaxed) as f64;
-        self.expected.store((records as f64 / share).round() as u64, Relaxed);
+impl Content for Located {
+    fn name(&self) -> &Path {
+        match &self.input {
+            Input::File(path) => path,
+            Input::Stdin => Path::new("-"),
+        }
     }
 
-    pub(super) fn expected(&self) -> Option<u64> {
-        Some(self.expected.load(Relaxed)).filter(|&records| records > 0)
+    fn open(&self) -> io::Result<Stream> {
+        Ok(match &self.input {
+            Input::File(path) => Box::new(File::open(path)?),
+            Input::Stdin => Box::new(io::stdin()),
+        })
     }
-}
 
-struct Metered {
-    input: Box<dyn Read + Send>,
-    meter: Arc<Meter>,
-}
+    fn size(&self) -> Option<u64> {
+        self.fingerprint.as_ref().map(|print| print.bytes)
+    }
 
-impl Read for Metered {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.input.read(buffer).inspect(|&len| _ = self.meter.bytes.fetch_add(len as u64, Relaxed))
+    fn is_local_file(&self) -> bool {
+        self.fingerprint.is_some()
+    }
+
+    fn open_sibling(&self, path: &[&str]) -> io::Result<Stream> {
+        Ok(Box::new(File::open(self.name().with_file_name(PathBuf::from_iter(path)))?))
     }
 }

@@ -1,6 +1,7 @@
 //! Whole jobs, as the command runs them.
 
 mod checkpoint;
+mod convert;
 mod dead_letter;
 mod disk;
 mod export;
@@ -8,6 +9,7 @@ mod import;
 mod input;
 mod monitor;
 mod output;
+mod reading;
 #[cfg(feature = "rehearse")]
 mod rehearsal;
 mod writing;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 use firehaul_qos::QosBuilder;
 
 pub use self::checkpoint::Checkpointing;
+pub use self::convert::convert;
 pub use self::export::export;
 pub use self::import::import;
 pub use self::input::Input;
@@ -25,7 +28,8 @@ pub use self::monitor::{Monitor, Progress};
 pub use self::output::Output;
 #[cfg(feature = "rehearse")]
 pub use self::rehearsal::{Billable, Forecast, Rehearsal};
-use crate::{Failure, Rules};
+pub use crate::format::NoteListener;
+use crate::{Failure, FormatOptions, Rules};
 
 /// Hears of a record that failed or is in doubt.
 pub type FailureListener = Arc<dyn Fn(&Failure) + Send + Sync>;
@@ -38,6 +42,10 @@ pub struct Options {
     pub qos: QosBuilder,
     /// Where keys, operations and timestamps come from when a record has none.
     pub rules: Rules,
+    /// How files are read and written.
+    pub formats: FormatOptions,
+    /// Hears what the user should know and is no error.
+    pub on_note: Option<NoteListener>,
     /// Where records that failed or are in doubt go. With neither this nor `on_failure`, the first stops the job.
     pub dead_letter: Option<PathBuf>,
     /// Hears of each record that failed or is in doubt.

@@ -7,7 +7,7 @@ use firehaul_qos::EngineStatus;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::input::Meter;
+use super::reading::Meter;
 use crate::Summary;
 
 /// Watches a job, and can stop it. Clones watch the same job; use a new one for each job.
@@ -15,7 +15,7 @@ use crate::Summary;
 pub struct Monitor {
     watched: Arc<Mutex<Watched>>,
     pub(super) meter: Arc<Meter>,
-    interrupt: CancellationToken,
+    pub(super) interrupt: CancellationToken,
 }
 
 #[derive(Default)]

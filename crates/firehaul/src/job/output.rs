@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::checkpoint::{Checkpoint, Identity};
 use super::disk::{Lock, absolute, rename_durably};
+use super::{Monitor, Options};
 use crate::Error;
 use crate::format::compression::{Compression, Frame};
+use crate::format::{Convert, Spool, Writing};
 
 /// Where records go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,8 +40,28 @@ impl fmt::Display for Output {
 }
 
 impl Output {
+    /// Adds the output to a job's identity. A job that writes to a stream has none.
+    pub(super) fn identify(
+        &self,
+        identity: Identity,
+        options: &Options,
+    ) -> Result<Option<Identity>, Error> {
+        let Some(place) = self.place()? else {
+            return Checkpoint::rule_out(options, "an export to a stream").map(|()| None);
+        };
+        let identity = identity.naming("output", place.display().to_string());
+        Ok(Some(identity.requiring("way of writing files", &options.formats)))
+    }
+
+    fn name(&self) -> &Path {
+        match self {
+            Self::File(path) => path,
+            Self::Stdout => Path::new("-"),
+        }
+    }
+
     /// The file's real place, unless the output is a stream.
-    pub(super) fn place(&self) -> Result<Option<PathBuf>, Error> {
+    fn place(&self) -> Result<Option<PathBuf>, Error> {
         let Self::File(path) = self else { return Ok(None) };
         match fs::metadata(path) {
             Ok(found) if found.is_dir() => {
@@ -57,18 +80,26 @@ impl Output {
     }
 }
 
-/// An output that is being written.
+/// An output that is being written. It takes JSON Lines, whatever its format.
 pub(super) struct Sink {
     name: String,
     compression: Compression,
+    destination: Destination,
+    /// For a format that is made at the end.
+    conversion: Option<(Spool, Convert)>,
     frame: Option<Frame<Box<dyn Write + Send>>>,
-    /// Absent for standard output.
-    file: Option<Arc<File>>,
-    draft: Option<Draft>,
+}
+
+enum Destination {
+    Stdout,
+    /// A named pipe or a device.
+    Stream(Arc<File>),
+    File(Draft),
 }
 
 /// The file that stands beside the real one until it is whole.
 struct Draft {
+    file: Arc<File>,
     path: PathBuf,
     place: PathBuf,
     overwrite: bool,
@@ -76,6 +107,30 @@ struct Draft {
 }
 
 impl Draft {
+    /// Keeps the first `kept` bytes of an earlier run's draft.
+    fn open(place: PathBuf, overwrite: bool, kept: u64) -> Result<Self, Error> {
+        Self::check_place(&place, overwrite)?;
+        let (_lock, path) = (Lock::take(&place)?, place.with_added_extension("firehaul-partial"));
+        if fs::metadata(&path).map_or(0, |found| found.len()) < kept {
+            let path = path.display();
+            return Err(Error::Usage(format!(
+                "cannot resume: {path} is gone or cut short; run the job without --resume"
+            )));
+        }
+        let file = Self::stand_in(&path, &place, kept).map_err(Error::file(&place))?;
+        Ok(Self { file: file.into(), path, place, overwrite, _lock })
+    }
+
+    fn stand_in(path: &Path, place: &Path, kept: u64) -> io::Result<File> {
+        let file = File::options().read(true).append(true).create(true).open(path)?;
+        file.set_len(kept)?;
+        // Replacing a private file must not make its data public.
+        if let Ok(replaced) = fs::metadata(place) {
+            file.set_permissions(replaced.permissions())?;
+        }
+        Ok(file)
+    }
+
     fn check_place(place: &Path, overwrite: bool) -> Result<(), Error> {
         match overwrite || !place.exists() {
             true => Ok(()),
@@ -85,62 +140,72 @@ impl Draft {
             ))),
         }
     }
+
+    /// Gives the real name to the file at `whole`.
+    fn publish(&self, whole: &Path) -> Result<(), Error> {
+        Self::check_place(&self.place, self.overwrite)?;
+        rename_durably(whole, &self.place).map_err(Error::file(&self.place))
+    }
 }
 
 impl Sink {
     /// Opens the output. If it is a file, the first `kept` bytes of an earlier run's draft stay.
-    pub(super) fn open(output: &Output, overwrite: bool, kept: u64) -> Result<Self, Error> {
-        let mut sink = Self {
-            name: output.to_string(),
-            compression: Compression::None,
-            frame: None,
-            file: None,
-            draft: None,
-        };
-        let Output::File(named) = output else { return Ok(sink) };
-        sink.compression = Compression::of(named);
-        let Some(place) = output.place()? else {
-            sink.file =
-                Some(File::options().append(true).open(named).map_err(Error::file(named))?.into());
-            return Ok(sink);
-        };
-        Draft::check_place(&place, overwrite)?;
-        let draft = Draft {
-            _lock: Lock::take(&place)?,
-            path: place.with_added_extension("firehaul-partial"),
-            place,
-            overwrite,
-        };
-        if fs::metadata(&draft.path).map_or(0, |found| found.len()) < kept {
-            let path = draft.path.display();
-            return Err(Error::Usage(format!(
-                "cannot resume: {path} is gone or cut short; run the job without --resume"
-            )));
-        }
-        let open = || {
-            let file = File::options().append(true).create(true).open(&draft.path)?;
-            file.set_len(kept)?;
-            // Replacing a private file must not make its data public.
-            if let Ok(replaced) = fs::metadata(&draft.place) {
-                file.set_permissions(replaced.permissions())?;
+    pub(super) async fn open(
+        output: &Output,
+        options: &Options,
+        monitor: &Monitor,
+        kept: u64,
+    ) -> Result<Self, Error> {
+        let name = output.to_string();
+        let convert = match options.formats.format_of(output.name()).writing() {
+            Writing::Direct => None,
+            Writing::Converted(convert) => Some(convert),
+            Writing::Never => {
+                return Err(Error::Usage(format!(
+                    "{name} would be in a format that firehaul only reads; choose another"
+                )));
             }
-            Ok(file)
         };
-        sink.file = Some(open().map_err(Error::file(named))?.into());
-        sink.draft = Some(draft);
-        Ok(sink)
+        let destination = match (output, output.place()?) {
+            (_, Some(place)) => Destination::File(Draft::open(place, options.overwrite, kept)?),
+            (Output::File(path), None) => {
+                let opened = File::options().append(true).open(path);
+                Destination::Stream(opened.map_err(Error::file(path))?.into())
+            }
+            (Output::Stdout, None) => Destination::Stdout,
+        };
+        let spool = |convert| {
+            let file = match &destination {
+                Destination::File(draft) => draft.file.clone(),
+                _ => Spool::temporary()?,
+            };
+            let (on_note, interrupt) = (options.on_note.clone(), monitor.interrupt.clone());
+            Ok((Spool { file, options: options.formats.clone(), on_note, interrupt }, convert))
+        };
+        let conversion = convert.map(spool).transpose().map_err(Error::file(&name))?;
+        let compression = Compression::of(output.name());
+        Ok(Self { name, compression, destination, conversion, frame: None })
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+    fn writer(&self) -> Box<dyn Write + Send> {
+        match &self.destination {
+            Destination::Stdout => Box::new(io::stdout()),
+            Destination::Stream(file) | Destination::File(Draft { file, .. }) => {
+                Box::new(file.clone())
+            }
+        }
+    }
+
+    pub(super) fn write(&mut self, lines: &[u8]) -> Result<(), Error> {
         let mut write = || {
-            let frame = match (&mut self.frame, &self.file) {
+            let frame = match (self.frame.take(), &self.conversion) {
                 (Some(frame), _) => frame,
-                (none, Some(file)) => {
-                    none.insert(self.compression.frame(Box::new(file.clone()) as _)?)
+                (None, Some((spool, _))) => {
+                    Spool::COMPRESSION.frame(Box::new(spool.file.clone()) as _)?
                 }
-                (none, None) => none.insert(self.compression.frame(Box::new(io::stdout()) as _)?),
+                (None, None) => self.compression.frame(self.writer())?,
             };
-            frame.write_all(bytes)
+            self.frame.insert(frame).write_all(lines)
         };
         write().map_err(Error::file(&self.name))
     }
@@ -149,25 +214,54 @@ impl Sink {
     pub(super) fn sync(&mut self) -> Result<u64, Error> {
         let mut sync = || {
             self.frame.take().map_or(Ok(()), Frame::finish)?;
-            let (Some(file), Some(_)) = (&self.file, &self.draft) else { return Ok(0) };
+            let Destination::File(Draft { file, .. }) = &self.destination else { return Ok(0) };
             file.sync_data()?;
             Ok(file.metadata()?.len())
         };
         sync().map_err(Error::file(&self.name))
     }
 
-    /// Gives the file its name.
+    /// Converts the records if need be, and gives the file its name. It blocks.
     pub(super) fn finish(&mut self) -> Result<(), Error> {
         // A compressed file with no frame at all would not open.
         self.write(&[])?;
         self.sync()?;
-        let Some(draft) = &self.draft else { return Ok(()) };
-        Draft::check_place(&draft.place, draft.overwrite)?;
-        rename_durably(&draft.path, &draft.place).map_err(Error::file(&self.name))
+        match (&self.destination, &self.conversion) {
+            (Destination::File(draft), None) => draft.publish(&draft.path),
+            (Destination::File(draft), Some(_)) => {
+                let path = draft.place.with_added_extension("firehaul-new");
+                let convert = || {
+                    let file =
+                        Draft::stand_in(&path, &draft.place, 0).map_err(Error::file(&self.name))?;
+                    self.convert(&file)?;
+                    file.sync_data().map_err(Error::file(&self.name))?;
+                    draft.publish(&path)
+                };
+                let converted = convert();
+                let _ = fs::remove_file(if converted.is_ok() { &draft.path } else { &path });
+                converted
+            }
+            _ => self.convert(self.writer()),
+        }
+    }
+
+    fn convert(&self, output: impl Write + Send) -> Result<(), Error> {
+        let Some((spool, convert)) = &self.conversion else { return Ok(()) };
+        let write = || {
+            let mut output = BufWriter::with_capacity(128 << 10, self.compression.frame(output)?);
+            convert(spool, &mut output)?;
+            output.into_inner()?.finish()
+        };
+        write().map_err(|cause| match spool.interrupt.is_cancelled() {
+            true => Error::Interrupted,
+            false => Error::file(&self.name)(cause),
+        })
     }
 
     /// Removes a draft that nothing will resume.
     pub(super) fn discard(self) {
-        self.draft.inspect(|draft| _ = fs::remove_file(&draft.path));
+        if let Destination::File(draft) = &self.destination {
+            let _ = fs::remove_file(&draft.path);
+        }
     }
 }

@@ -1,0 +1,164 @@
+//! A job's inputs as one run of blocks, cut on a thread of their own and decoded on several.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::checkpoint::{Checkpoint, Identity};
+use super::input::Located;
+use super::{Input, Monitor, Options};
+use crate::format::{Block, Content, Source};
+use crate::{Database, Error};
+
+/// More decoders than this outrun one writer.
+const MAX_DECODERS: usize = 4;
+
+/// With no store to set a limit, this lets through any row that Bigtable can hold.
+const MAX_RECORD: usize = 1 << 30;
+
+/// The files that some [`Input`]s come to, each known to be there.
+pub(super) struct Inputs {
+    files: Vec<Arc<Located>>,
+    options: Options,
+    meter: Arc<Meter>,
+}
+
+/// A block, and where it stands in the job.
+pub(super) struct Cut {
+    pub(super) block: Box<dyn Block>,
+    /// Its input's place in [`Inputs::list`].
+    pub(super) input: usize,
+    pub(super) name: Arc<str>,
+    pub(super) is_from_stream: bool,
+    /// How many records come before it, in all the inputs.
+    pub(super) first: u64,
+}
+
+impl Inputs {
+    /// Of the options, `formats`, `rules` and `on_note` apply.
+    pub(super) async fn find(
+        inputs: &[Input],
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<Self, Error> {
+        let files = inputs.iter().map(|input| input.locate().map(Arc::new));
+        let files: Vec<_> = files.collect::<Result<_, _>>()?;
+        let total: Option<u64> = files.iter().map(|file| file.size()).sum();
+        monitor.meter.total_bytes.store(total.unwrap_or(0), Relaxed);
+        Ok(Self { files, options: options.clone(), meter: monitor.meter.clone() })
+    }
+
+    pub(super) fn list(&self) -> Vec<Input> {
+        self.files.iter().map(|file| file.input.clone()).collect()
+    }
+
+    /// Adds the files and their state to a job's identity. A job that reads a stream has none.
+    pub(super) fn identify(&self, identity: Identity) -> Result<Option<Identity>, Error> {
+        let prints = self.files.iter().map(|file| file.fingerprint.as_ref());
+        let Some(prints) = prints.collect::<Option<Vec<_>>>() else {
+            return Checkpoint::rule_out(&self.options, "a stream as input").map(|()| None);
+        };
+        let places: Vec<_> = prints.iter().map(|print| &print.place).collect();
+        let identity =
+            prints.iter().fold(identity.naming("list of inputs", places), |identity, print| {
+                identity.requiring(format!("input {}", print.place), print)
+            });
+        Ok(Some(identity.requiring("way of reading files", &self.options.formats)))
+    }
+
+    /// Reads the inputs for `target`. `plan` sees each block in turn, and says what work, if any, to do on it. The
+    /// work is spread over the cores, and its results keep the order of the input.
+    pub(super) fn read<T: Send + 'static, Work: FnOnce() -> T + Send + 'static>(
+        self,
+        target: Option<&Database>,
+        mut plan: impl FnMut(Cut) -> Option<Work> + Send + 'static,
+    ) -> BoxStream<'static, Result<T, Error>> {
+        let decoders =
+            std::thread::available_parallelism().map_or(1, usize::from).min(MAX_DECODERS);
+        let (sender, mut receiver) = mpsc::channel(decoders);
+        let (runtime, target) = (Handle::current(), target.cloned());
+        // Not one of the runtime's threads, which it would wait for while standard input stays open.
+        let cutter = std::thread::spawn(move || {
+            let cut = self.cut(target.as_ref(), |cut| {
+                if let Some(work) = plan(cut).filter(|_| !sender.is_closed()) {
+                    let _ = sender.blocking_send(Ok(runtime.spawn_blocking(work)));
+                }
+                !sender.is_closed()
+            });
+            if let Err(error) = cut {
+                let _ = sender.blocking_send(Err(error));
+            }
+        });
+        // A reader that panics closes the channel too, and must not pass for the end of the input.
+        let end = futures::stream::once(async { cutter.join().expect("reading does not panic") });
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context))
+            .and_then(async |work| Ok(work.await.expect("decoding does not panic")))
+            .chain(end.filter_map(async |()| None))
+            .boxed()
+    }
+
+    /// Goes on for as long as `each` gives true.
+    fn cut(
+        &self,
+        target: Option<&Database>,
+        mut each: impl FnMut(Cut) -> bool,
+    ) -> Result<(), Error> {
+        let (mut records, mut bytes) = (0, 0);
+        for (input, file) in self.files.iter().enumerate() {
+            let (name, size): (Arc<str>, _) =
+                (file.input.to_string().into(), file.size().unwrap_or(0));
+            let meter = self.meter.clone();
+            let source = Source {
+                content: file.clone(),
+                options: self.options.formats.clone(),
+                target: target.map(|target| target.address().clone()),
+                rules: self.options.rules.clone(),
+                max_record: target.map_or(MAX_RECORD, |target| target.store().max_record_size()),
+                on_progress: Arc::new(move |share| {
+                    *meter.bytes.lock() = bytes as f64 + share.min(1.0) * size as f64
+                }),
+                on_note: self.options.on_note.clone(),
+            };
+            let unreadable = |cause| Error::file(&*name)(cause);
+            for block in
+                self.options.formats.format_of(file.name()).read(source).map_err(unreadable)?
+            {
+                let (block, first) = (block.map_err(unreadable)?, records);
+                records += block.count();
+                self.meter.records_so_far(records);
+                let is_from_stream = file.fingerprint.is_none();
+                if !each(Cut { block, input, name: name.clone(), is_from_stream, first }) {
+                    return Ok(());
+                }
+            }
+            bytes += size;
+        }
+        Ok(())
+    }
+}
+
+/// How much of the input has been read, from which the number of records is guessed.
+#[derive(Default)]
+pub(super) struct Meter {
+    /// Zero if some input is a stream.
+    total_bytes: AtomicU64,
+    bytes: parking_lot::Mutex<f64>,
+    expected: AtomicU64,
+}
+
+impl Meter {
+    fn records_so_far(&self, records: u64) {
+        let share = *self.bytes.lock() / self.total_bytes.load(Relaxed) as f64;
+        if share > 0.0 {
+            self.expected.store((records as f64 / share).round() as u64, Relaxed);
+        }
+    }
+
+    pub(super) fn expected(&self) -> Option<u64> {
+        Some(self.expected.load(Relaxed)).filter(|&records| records > 0)
+    }
+}
