@@ -71,3 +71,12 @@ def write(path: Path, key_field: str, make: Callable[[random.Random], Record], c
             f'{{"{key_field}":"{index * stride % 2**80:020x}",{bodies[index % DISTINCT_BODIES]}\n'
             for index in range(count)
         )
+
+
+def write_by_id(source: Path, target: Path) -> None:
+    """Writes the documents of a file from `write` again, as one object of id to document."""
+    with source.open(encoding="utf-8") as lines, target.open("w", encoding="utf-8") as file:
+        for index, line in enumerate(lines):
+            name, _, fields = line.removeprefix('{"__name__":').partition(",")
+            file.write(f"{',' if index else '{'}{name}:{{{fields}")
+        file.write("}")

@@ -48,6 +48,12 @@ FIRESTORE = Store("fs", "firestore://p/orders", "__name__", inputs.document)
 BIGTABLE = Store("bt", "bigtable://p/i/t", "__key__", inputs.row)
 
 
+def convert(source: Path, target: Path) -> None:
+    command: Command = [RELEASE / "firehaul", "export", source, target]
+    state = {"XDG_STATE_HOME": str(target.parent)}
+    subprocess.run(command, env=os.environ | state, stderr=subprocess.DEVNULL, check=True)
+
+
 @dataclass(frozen=True)
 class Row:
     """A job to measure."""
@@ -57,10 +63,19 @@ class Row:
     peers: Sequence[str] = ("rust", "node", "python")
     stream_rate: int = 0
     share: float = 1  # of --records
+    ending: str = ".jsonl"  # of the file that firehaul imports
+    make: Callable[[Path, Path], None] = convert  # that file, from JSON Lines
 
     @property
     def job(self) -> str:
         return f"{self.store.name}-{self.verb}"
+
+
+def in_format(
+    ending: str, make: Callable[[Path, Path], None] = convert, store: Store = FIRESTORE
+) -> Row:
+    """An import of another format, beside that of the same records as JSON Lines."""
+    return Row(store, "import", peers=("jsonl",), ending=ending, make=make)
 
 
 ROWS = {
@@ -70,6 +85,10 @@ ROWS = {
     "bt-export": Row(BIGTABLE, "export"),
     "fs-export-paced": Row(FIRESTORE, "export", peers=("rust",), stream_rate=4000, share=0.2),
     "bt-export-paced": Row(BIGTABLE, "export", peers=("rust",), stream_rate=4000, share=0.2),
+    "gzip": in_format(".jsonl.gz"),
+    "zstd": in_format(".jsonl.zst"),
+    "json-array": in_format(".json"),
+    "json-by-id": in_format(".by-id.json", inputs.write_by_id),
 }
 
 
@@ -89,6 +108,7 @@ def firehaul(row: Row, file: Path) -> Command:
 
 PROGRAMS = {
     "firehaul": Program(firehaul),
+    "jsonl": Program(firehaul),
     "floor": Program(lambda _, file: [RELEASE / "bench-floor", file]),
     "rust": Program(lambda row, file: [RELEASE / "bench-peer", row.job, file]),
     "node": Program(
@@ -134,17 +154,21 @@ class Bench:
         written, read = map(int, self.answers.readline().split())
         return written, read
 
-    def input(self, store: Store, records: int) -> Path:
-        path = self.folder / f"{store.name}-{records}.jsonl"
+    def input(self, row: Row, program: str, records: int) -> Path:
+        store = row.store
+        lines = self.folder / f"{store.name}-{store.record.__name__}-{records}.jsonl"
+        path = lines.with_suffix(row.ending) if program == "firehaul" else lines
+        if not lines.exists():
+            inputs.write(lines, store.key_field, store.record, records)
         if not path.exists():
-            inputs.write(path, store.key_field, store.record, records)
-            # Otherwise the kernel writes it out during a measurement.
-            os.sync()
+            row.make(lines, path)
+        # Otherwise the kernel writes them out during a measurement.
+        os.sync()
         return path
 
     def measure(self, row: Row, program: str, records: int) -> Result:
         imports = row.verb == "import"
-        file = self.input(row.store, records) if imports else self.folder / "out.jsonl"
+        file = self.input(row, program, records) if imports else self.folder / "out.jsonl"
         self.reset_server(records, row.stream_rate)
         seconds, cpu_seconds, peak_mib = self.run(PROGRAMS[program].command(row, file))
         written, read = self.reset_server()
@@ -194,7 +218,8 @@ def take_lines(path: Path) -> int:
 
 
 def build(programs: list[str]) -> None:
-    packages = ["-p", "firehaul-bench", *(["-p", "firehaul-cli"] if "firehaul" in programs else [])]
+    needs_command = {"firehaul", "jsonl"} & set(programs)
+    packages = ["-p", "firehaul-bench", *(["-p", "firehaul-cli"] if needs_command else [])]
     steps = [step for name in programs for step in PROGRAMS[name].install]
     for step in [["cargo", "build", "--release", *packages], *steps]:
         subprocess.run(step, cwd=ROOT, stdout=sys.stderr, check=True)
@@ -209,7 +234,7 @@ def table(bench: Bench, options: argparse.Namespace) -> Iterator[Sequence[str]]:
         programs = [name for name in ("firehaul", *row.peers) if name in options.programs]
         results = bench.compare(row, programs, options.records, options.runs)
         ours = results.get("firehaul")
-        if ours and options.tenfold:
+        if ours and options.tenfold and "jsonl" not in row.peers:
             results["firehaul, 10× the data"] = bench.measure(row, "firehaul", ours.records * 10)
         for name, result in results.items():
             figures = [f"{result.records:,}", f"{result.per_second:,.0f}"]
