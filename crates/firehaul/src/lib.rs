@@ -10,10 +10,13 @@
 //! given, nothing is applied twice, and overload slows a job without failing it.
 //!
 //! # Features
+//! - `arrow`: the module `arrow`, which converts record batches.
 //! - `rehearse`: `job::Rehearsal`, which embeds the sandbox.
 //! - `clap`: the options as command-line flags.
 
 mod address;
+#[cfg(feature = "arrow")]
+pub mod arrow;
 pub mod bigtable;
 mod error;
 pub mod firestore;

@@ -12,7 +12,7 @@ use jiter::{
 use crate::record::{Field, Fields, Invalid, Kind, Record, Span, Value};
 
 /// Every value takes at least a byte of a 1 MiB document, and a row's write has at most 100,000 cells.
-const MAX_VALUES: usize = 1 << 20;
+pub(crate) const MAX_VALUES: usize = 1 << 20;
 
 pub(super) const ARRAY: &str =
     "a JSON array, not JSON Lines; give each record a line of its own, as `jq -c '.[]'` does";

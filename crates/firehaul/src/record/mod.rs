@@ -229,6 +229,12 @@ impl Record {
         Field::new(self, self.nodes.len() - 1)
     }
 
+    /// Takes back the value added last, which is no map or array.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn pop(&mut self) -> Kind {
+        self.nodes.pop().expect("a value was added").kind
+    }
+
     /// Notes a flaw. Only the first is worked out, since finding a field's path takes a walk.
     #[cold]
     pub(crate) fn spoil(&mut self, flaw: impl FnOnce(&Self) -> Invalid) {

@@ -1,5 +1,7 @@
 //! The write path, through the public API and against the sandbox.
 
+mod arrow_round_trip;
+mod arrow_types;
 mod bigtable;
 mod bigtable_reads;
 mod bigtable_scan;

@@ -1,0 +1,380 @@
+//! Records into the columns of a given schema.
+
+use std::cell::Cell;
+
+use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
+use arrow_data::ArrayData;
+use arrow_schema::{ArrowError, DataType, FieldRef, SchemaRef};
+use foldhash::HashMap;
+
+use super::REST;
+use super::kinds::{Class, Fit, GEO_FIELDS, Meaning, null_is_missing, vector};
+use super::storage::{Storage, meaning_of};
+use crate::Error;
+use crate::record::{Field, Fields, Invalid, Quoted, Record, Value};
+
+/// Fills record batches of one schema.
+///
+/// If the schema has the text column [`REST`], every record fits, and what its columns cannot hold goes there.
+/// Without it, the schema picks fields: those that it does not name are left out, and a value that its column
+/// cannot hold is an error.
+pub struct BatchBuilder {
+    schema: SchemaRef,
+    columns: Members,
+    /// With its place in the schema.
+    rest_column: Option<(usize, Column)>,
+    rest: Rest,
+    json: Vec<u8>,
+    len: usize,
+}
+
+impl BatchBuilder {
+    /// Fails if a column has a type that no value could fill.
+    pub fn new(schema: SchemaRef) -> Result<Self, Error> {
+        let rest_column = match schema.column_with_name(REST) {
+            Some((at, field)) if meaning_of(field.data_type()) == Some(Meaning::Text) => {
+                Some((at, Column::new(&schema.fields()[at], "")?))
+            }
+            Some(_) => return Err(Error::Usage(format!("the column {REST} must hold strings"))),
+            None => None,
+        };
+        Ok(Self {
+            columns: Members::new(schema.fields().iter().filter(|field| field.name() != REST), "")?,
+            rest: Rest(rest_column.as_ref().map(|_| Record::new())),
+            rest_column,
+            schema,
+            json: Vec::new(),
+            len: 0,
+        })
+    }
+
+    /// Adds a row. After an error the builder is as it was.
+    pub fn push(&mut self, record: &Record) -> Result<(), Invalid> {
+        record.check()?;
+        self.rest.0.iter_mut().for_each(Record::clear);
+        if let Err(invalid) = self.columns.push(record.fields(), None, &mut self.rest) {
+            self.columns.truncate(self.len);
+            return Err(invalid);
+        }
+        self.len += 1;
+        let (Some((_, column)), Some(rest)) = (&mut self.rest_column, &self.rest.0) else {
+            return Ok(());
+        };
+        if rest.fields().is_empty() {
+            column.push_null();
+        } else {
+            self.json.clear();
+            rest.write_json(&mut self.json);
+            column.storage.push(&Value::Bytes(&self.json));
+        }
+        Ok(())
+    }
+
+    /// The number of rows since the last batch.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there is no row since the last batch.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// About how many bytes those rows take. Arrow allows a column 2 GiB in one batch.
+    pub fn size(&self) -> usize {
+        self.columns.size()
+            + self.rest_column.as_ref().map_or(0, |(_, column)| column.storage.size())
+    }
+
+    /// Takes those rows as a batch.
+    pub fn finish(&mut self) -> Result<RecordBatch, Invalid> {
+        let options = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.len)));
+        let mut columns: Vec<_> = self.columns.list.iter_mut().map(Column::finish).collect();
+        if let Some((at, column)) = &mut self.rest_column {
+            columns.insert(*at, column.finish());
+        }
+        let arrays: Result<_, _> = columns.into_iter().map(|data| data.map(make_array)).collect();
+        arrays
+            .and_then(|arrays| {
+                RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)
+            })
+            .map_err(|error| Invalid::new(format!("the rows do not make a batch: {error}")))
+    }
+}
+
+/// A value on the way down a record.
+struct Place<'a> {
+    parent: Option<&'a Place<'a>>,
+    field: Field<'a>,
+    /// If the value is an array's item.
+    index: Option<usize>,
+    /// Whether the rest has a map for the value's members.
+    is_open: Cell<bool>,
+}
+
+impl<'a> Place<'a> {
+    #[inline]
+    fn new(parent: Option<&'a Place<'a>>, field: Field<'a>, index: Option<usize>) -> Self {
+        Self { parent, field, index, is_open: Cell::new(false) }
+    }
+
+    /// Calls back with the value's name in the rest, once the maps around it are open there.
+    fn enter(&self, rest: &mut Record, add: &dyn Fn(&mut Record, &str)) {
+        if let Some(parent) = self.parent.filter(|parent| !parent.is_open.replace(true)) {
+            parent.enter(rest, &|rest, key| rest.begin_map(key).expect("the record is as deep"));
+        }
+        match self.index {
+            Some(index) => add(rest, itoa::Buffer::new().format(index)),
+            None => add(rest, self.field.key()),
+        }
+    }
+}
+
+/// What the columns do not say of the current record, if the schema has a place for it.
+struct Rest(Option<Record>);
+
+impl Rest {
+    /// Whether the value could be kept.
+    #[cold]
+    fn keep(&mut self, place: &Place<'_>) -> bool {
+        let Some(rest) = &mut self.0 else { return false };
+        place.enter(rest, &|rest, key| rest.push(key, place.field.value()));
+        true
+    }
+}
+
+/// The columns of a schema or a struct, or the one or two below a list or a map.
+struct Members {
+    list: Vec<Column>,
+    index: HashMap<String, usize>,
+}
+
+impl Members {
+    fn new<'a>(
+        fields: impl IntoIterator<Item = &'a FieldRef>,
+        parent: &str,
+    ) -> Result<Self, Error> {
+        let (mut list, mut index) = (Vec::new(), HashMap::default());
+        for field in fields {
+            if index.insert(field.name().clone(), list.len()).is_some() {
+                let path = format!("{parent}{}", field.name());
+                return Err(Error::Usage(format!("the schema has two columns {}", Quoted(&path))));
+            }
+            list.push(Column::new(field, parent)?);
+        }
+        Ok(Self { list, index })
+    }
+
+    fn push(
+        &mut self,
+        fields: Fields<'_>,
+        parent: Option<&Place<'_>>,
+        rest: &mut Rest,
+    ) -> Result<(), Invalid> {
+        let (row, mut next) = (self.list.first().map_or(0, |column| column.storage.len()), 0);
+        for field in fields {
+            let place = Place::new(parent, field, None);
+            let likely = self.list.get(next).filter(|column| column.field.name() == field.key());
+            let Some(at) = likely.map(|_| next).or_else(|| self.index.get(field.key()).copied())
+            else {
+                rest.keep(&place);
+                continue;
+            };
+            let column = &mut self.list[at];
+            if column.storage.len() > row {
+                return Err(field.invalid("is given twice; keep one"));
+            }
+            column.push(&place, rest)?;
+            if column.null_is_missing && matches!(field.value(), Value::Null) {
+                rest.keep(&place);
+            }
+            next = at + 1;
+        }
+        for column in self.list.iter_mut().filter(|column| column.storage.len() == row) {
+            if !column.field.is_nullable() {
+                let path = Quoted(&column.path);
+                return Err(Invalid::new(format!(
+                    "field {path} is missing, and its column is not nullable"
+                )));
+            }
+            column.push_null();
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        self.list.iter().map(|column| column.storage.size() + column.children.size()).sum()
+    }
+
+    fn truncate(&mut self, len: usize) {
+        for column in &mut self.list {
+            column.storage.truncate(len);
+            column.children.truncate(column.storage.end());
+        }
+    }
+}
+
+struct Column {
+    field: FieldRef,
+    path: String,
+    meaning: Meaning,
+    null_is_missing: bool,
+    storage: Storage,
+    children: Members,
+}
+
+impl Column {
+    fn new(field: &FieldRef, parent: &str) -> Result<Self, Error> {
+        let (path, data_type) = (format!("{parent}{}", field.name()), field.data_type());
+        let meaning = meaning_of(data_type).ok_or_else(|| {
+            Error::Usage(format!(
+                "column {} has the type {data_type}, which firehaul cannot fill; use a boolean, number, string, \
+                 binary, timestamp, date, list, struct, or map with string keys",
+                Quoted(&path)
+            ))
+        })?;
+        let children = match data_type {
+            DataType::Struct(fields) => &fields[..],
+            DataType::List(child) | DataType::LargeList(child) | DataType::Map(child, _) => {
+                std::slice::from_ref(child)
+            }
+            _ => &[],
+        };
+        Ok(Self {
+            field: field.clone(),
+            meaning: meaning.narrowed(field),
+            null_is_missing: null_is_missing(field),
+            storage: Storage::new(data_type),
+            children: Members::new(children, &format!("{path}."))?,
+            path,
+        })
+    }
+
+    fn push(&mut self, place: &Place<'_>, rest: &mut Rest) -> Result<(), Invalid> {
+        let value = place.field.value();
+        let class = Class::of(&value);
+        let fit = match (self.meaning.fit(class), value) {
+            (fit, Value::Geo { latitude, longitude }) if self.suits_geo() => {
+                self.push_doubles([latitude, longitude].into_iter());
+                fit.min(Fit::Retyped)
+            }
+            (fit, Value::Map(fields)) if class == Class::Vector && self.suits_vector() => {
+                let items = vector(&fields).expect("it is a vector");
+                self.push_doubles(items.filter_map(|item| item.value().as_f64()))
+                    .max(fit.min(Fit::Retyped))
+            }
+            (Fit::No, _) => Fit::No,
+            (_, Value::Geo { .. }) => Fit::No,
+            (_, Value::Map(_)) if class == Class::Vector => Fit::No,
+            (_, Value::Map(members) | Value::Array(members)) => {
+                return self.push_members(members, place, rest);
+            }
+            (fit, value) => fit.max(self.storage.push(&value)),
+        };
+        if fit == Fit::No {
+            if !self.field.is_nullable() {
+                return Err(self.misfit(place.field, "is not nullable"));
+            }
+            self.push_null();
+        }
+        if fit == Fit::Exact || class == Class::Null || rest.keep(place) || fit == Fit::Retyped {
+            return Ok(());
+        }
+        Err(self.misfit(
+            place.field,
+            &format!("cannot hold it; change the type, or add a string column {REST}"),
+        ))
+    }
+
+    #[cold]
+    fn misfit(&self, field: Field<'_>, cause: &str) -> Invalid {
+        let what = match field.value() {
+            Value::Null => "null".into(),
+            Value::Bool(flag) => flag.to_string(),
+            Value::Int(number) => number.to_string(),
+            Value::Double(number) => format!("{number:?}"),
+            Value::Timestamp(time) => format!("the time {time}"),
+            Value::Str(text) => format!("the string {}", Quoted(text)),
+            Value::Bytes(_) => "bytes".into(),
+            Value::Geo { .. } => "a geo point".into(),
+            Value::Reference(_) => "a reference".into(),
+            Value::Map(_) => "a map".into(),
+            Value::Array(_) => "an array".into(),
+        };
+        field.invalid(format!("is {what}, and its column of {} {cause}", self.storage.data_type))
+    }
+
+    fn push_members(
+        &mut self,
+        members: Fields<'_>,
+        place: &Place<'_>,
+        rest: &mut Rest,
+    ) -> Result<(), Invalid> {
+        match self.storage.data_type {
+            DataType::Struct(_) => self.children.push(members, Some(place), rest)?,
+            DataType::Map(..) => {
+                let entries = &mut self.children.list[0];
+                let [keys, values] = &mut entries.children.list[..] else {
+                    unreachable!("it was checked")
+                };
+                for field in members {
+                    keys.storage.push(&field.key().into());
+                    values.push(&Place::new(Some(place), field, None), rest)?;
+                    entries.storage.close(0);
+                }
+            }
+            _ => {
+                for (index, item) in members.enumerate() {
+                    self.children.list[0]
+                        .push(&Place::new(Some(place), item, Some(index)), rest)?;
+                }
+            }
+        }
+        self.close();
+        if place.is_open.get() {
+            rest.0.iter_mut().for_each(Record::end);
+        }
+        Ok(())
+    }
+
+    fn suits_geo(&self) -> bool {
+        let children = || self.children.list.iter();
+        children().map(|child| child.field.name()).eq(GEO_FIELDS)
+            && children().all(|child| child.storage.data_type == DataType::Float64)
+    }
+
+    fn suits_vector(&self) -> bool {
+        matches!(self.meaning, Meaning::Array | Meaning::Vector)
+            && self.children.list[0].storage.data_type.is_floating()
+    }
+
+    /// Adds a list of these numbers, or a struct with one in each field.
+    fn push_doubles(&mut self, numbers: impl Iterator<Item = f64>) -> Fit {
+        let (mut fit, children) = (Fit::Exact, self.children.list.len());
+        for (index, number) in numbers.enumerate() {
+            fit = fit.max(self.children.list[index % children].storage.push(&number.into()));
+        }
+        if fit == Fit::No {
+            self.children.truncate(self.storage.end())
+        } else {
+            self.close()
+        }
+        fit
+    }
+
+    fn close(&mut self) {
+        self.storage.close(self.children.list.first().map_or(0, |child| child.storage.len()));
+    }
+
+    fn push_null(&mut self) {
+        self.storage.push_null();
+        if let DataType::Struct(_) = self.storage.data_type {
+            self.children.list.iter_mut().for_each(Self::push_null);
+        }
+    }
+
+    fn finish(&mut self) -> Result<ArrayData, ArrowError> {
+        let children = self.children.list.iter_mut().map(Self::finish).collect::<Result<_, _>>()?;
+        self.storage.finish(children)
+    }
+}

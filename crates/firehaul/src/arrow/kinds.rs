@@ -1,0 +1,238 @@
+//! Which values a column of each kind can hold, and the metadata that tells the kinds apart.
+
+use arrow_schema::Field as ArrowField;
+use prost_types::Timestamp;
+
+use crate::record::{Fields, Value};
+
+const TYPE_KEY: &str = "firehaul.type";
+const NULL_KEY: &str = "firehaul.null";
+const MISSING: &str = "missing";
+
+pub(super) const GEO_FIELDS: [&str; 2] = ["latitude", "longitude"];
+
+/// Up to here a double holds every integer.
+const MAX_EXACT: i64 = 1 << 53;
+
+/// Values that every column treats alike.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Class {
+    Null,
+    Bool,
+    Int,
+    BigInt,
+    WholeDouble,
+    Double,
+    Text,
+    Utf8Bytes,
+    Bytes,
+    Time,
+    /// Finer than a microsecond.
+    FineTime,
+    Reference,
+    Geo,
+    Vector,
+    Map,
+    Array,
+    /// Fit for no column.
+    Other,
+}
+
+impl Class {
+    pub(super) const ALL: [Self; 17] = {
+        use Class::*;
+        [
+            Null,
+            Bool,
+            Int,
+            BigInt,
+            WholeDouble,
+            Double,
+            Text,
+            Utf8Bytes,
+            Bytes,
+            Time,
+            FineTime,
+            Reference,
+            Geo,
+            Vector,
+            Map,
+            Array,
+            Other,
+        ]
+    };
+
+    #[inline]
+    pub(super) fn of(value: &Value<'_>) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Bool(_) => Self::Bool,
+            Value::Int(number) if (-MAX_EXACT..=MAX_EXACT).contains(number) => Self::Int,
+            Value::Int(_) => Self::BigInt,
+            &Value::Double(number) if as_integer(number).is_some() => Self::WholeDouble,
+            Value::Double(_) => Self::Double,
+            Value::Str(_) => Self::Text,
+            Value::Bytes(bytes) if simdutf8::basic::from_utf8(bytes).is_ok() => Self::Utf8Bytes,
+            Value::Bytes(_) => Self::Bytes,
+            &Value::Timestamp(time) => match nanos(time) {
+                nanos if i64::try_from(nanos / 1000).is_err() => Self::Other,
+                _ if time.nanos % 1000 == 0 => Self::Time,
+                _ => Self::FineTime,
+            },
+            Value::Reference(_) => Self::Reference,
+            Value::Geo { .. } => Self::Geo,
+            Value::Array(_) => Self::Array,
+            Value::Map(fields) if vector(fields).is_some() => Self::Vector,
+            // Taken apart, such a map could leave a piece that reads as a tag.
+            Value::Map(fields) if fields.clone().any(|field| is_tag(field.key_bytes())) => {
+                Self::Other
+            }
+            Value::Map(_) => Self::Map,
+        }
+    }
+}
+
+fn is_tag(key: &[u8]) -> bool {
+    matches!(key, b"__timestamp__" | b"__geo__" | b"__double__" | b"__ref__" | b"__bytes__")
+}
+
+/// The numbers of a map that is a vector and nothing more.
+pub(super) fn vector<'a>(fields: &Fields<'a>) -> Option<Fields<'a>> {
+    let is_pair = fields.clone().nth(2).is_none();
+    match is_pair.then(|| (fields.get("__type__"), fields.get("value")))? {
+        (Some(Value::Str("__vector__")), Some(Value::Array(items))) => {
+            items.clone().all(|item| matches!(item.value(), Value::Double(_))).then_some(items)
+        }
+        _ => None,
+    }
+}
+
+/// The integer that has the same value, and that would give this double back. Negative zero has none.
+#[inline]
+pub(super) fn as_integer(number: f64) -> Option<i64> {
+    let integer = number as i64;
+    ((-MAX_EXACT..=MAX_EXACT).contains(&integer) && (integer as f64).to_bits() == number.to_bits())
+        .then_some(integer)
+}
+
+#[inline]
+pub(super) fn nanos(time: Timestamp) -> i128 {
+    i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanos)
+}
+
+/// How well a column holds a value, best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fit {
+    Exact,
+    /// It reads back as another type, as `1` does from a column of doubles.
+    Retyped,
+    Rounded,
+    No,
+}
+
+/// What a column means.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Meaning {
+    Bool,
+    Int,
+    Double,
+    /// Doubles, of which the whole ones are integers. That is how JavaScript's clients write numbers.
+    Number,
+    Text,
+    Bytes,
+    /// Bytes, which are text where they are UTF-8. That is how Bigtable's keys and cells are read.
+    TextOrBytes,
+    Time,
+    Reference,
+    Geo,
+    Vector,
+    Map,
+    Array,
+}
+
+impl Meaning {
+    /// Of two that do equally well, the earlier is the plainer.
+    pub(super) const ALL: [Self; 13] = {
+        use Meaning::*;
+        [
+            Text,
+            Bool,
+            Int,
+            Double,
+            Number,
+            Bytes,
+            TextOrBytes,
+            Time,
+            Reference,
+            Geo,
+            Vector,
+            Map,
+            Array,
+        ]
+    };
+
+    #[inline]
+    pub(super) fn fit(self, class: Class) -> Fit {
+        use Class as C;
+        match (self, class) {
+            (Self::Bool, C::Bool)
+            | (Self::Int, C::Int | C::BigInt)
+            | (Self::Double, C::Double | C::WholeDouble)
+            | (Self::Number, C::Int | C::Double)
+            | (Self::Text, C::Text)
+            | (Self::Bytes, C::Bytes | C::Utf8Bytes)
+            | (Self::TextOrBytes, C::Text | C::Bytes)
+            | (Self::Time, C::Time | C::FineTime)
+            | (Self::Reference, C::Reference)
+            | (Self::Geo, C::Geo)
+            | (Self::Vector, C::Vector)
+            | (Self::Map, C::Map)
+            | (Self::Array, C::Array) => Fit::Exact,
+            (Self::Int, C::WholeDouble)
+            | (Self::Double, C::Int | C::BigInt)
+            | (Self::Number, C::WholeDouble | C::BigInt)
+            | (Self::Text, C::Reference)
+            | (Self::Bytes, C::Text)
+            | (Self::TextOrBytes, C::Utf8Bytes) => Fit::Retyped,
+            _ => Fit::No,
+        }
+    }
+
+    /// For a meaning that the type does not give: its name in metadata, and the plain meaning of that type.
+    fn tag(self) -> Option<(&'static str, Self)> {
+        Some(match self {
+            Self::Number => ("number", Self::Double),
+            Self::TextOrBytes => ("text_or_bytes", Self::Bytes),
+            Self::Reference => ("reference", Self::Text),
+            Self::Geo => ("geo", Self::Map),
+            Self::Vector => ("vector", Self::Array),
+            _ => return None,
+        })
+    }
+
+    /// This plain meaning, or the one to which the field's metadata narrows it.
+    pub(super) fn narrowed(self, field: &ArrowField) -> Self {
+        let tag = field.metadata().get(TYPE_KEY).map(|name| (name.as_str(), self));
+        Self::ALL.into_iter().find(|other| tag.is_some() && other.tag() == tag).unwrap_or(self)
+    }
+
+    pub(super) fn mark(self, mut field: ArrowField) -> ArrowField {
+        if let Some((name, _)) = self.tag() {
+            field.metadata_mut().insert(TYPE_KEY, name);
+        }
+        field
+    }
+}
+
+/// Whether a null stands for no field at all. It does in `__name__`, `__op__` and the like, which are never null.
+pub(super) fn null_is_missing(field: &ArrowField) -> bool {
+    field.metadata().get(NULL_KEY).is_some_and(|meaning| meaning == MISSING)
+        || matches!(
+            field.name().as_str(),
+            "__name__" | "__key__" | "__op__" | "__if__" | "__error__"
+        )
+}
+
+pub(super) fn mark_null_as_missing(field: &mut ArrowField) {
+    field.metadata_mut().insert(NULL_KEY, MISSING);
+}

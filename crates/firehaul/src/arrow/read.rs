@@ -1,0 +1,431 @@
+//! The rows of a record batch as records.
+
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int16Type, Int32Type, Int64Type, RunEndIndexType};
+use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field as ArrowField, Fields as ArrowFields};
+use foldhash::{HashMap, HashSet};
+
+use super::REST;
+use super::kinds::{GEO_FIELDS, Meaning, nanos, null_is_missing};
+use super::scalars::{Scalar, scalar};
+use super::storage::NANOS_A_DAY;
+use crate::Error;
+use crate::format::json::MAX_VALUES;
+use crate::record::{Field, Fields, Invalid, Kind, Quoted, Record, Span, Value};
+
+/// Calls `each` with every row of `batch`, in order, or with why that row is no record.
+///
+/// Fails before the first row if some column cannot be read at all.
+pub fn for_each_record(
+    batch: &RecordBatch,
+    mut each: impl FnMut(Result<&Record, Invalid>),
+) -> Result<(), Error> {
+    let mut rows = Rows::new(batch).map_err(Error::Usage)?;
+    for row in 0..batch.num_rows() {
+        let record = rows.get(row);
+        each(record.check().map(|()| record));
+    }
+    Ok(())
+}
+
+/// A batch, ready to be read.
+pub(crate) struct Rows<'a> {
+    /// Every name in the schema. Each record's text starts with them.
+    names: String,
+    columns: Vec<Member<'a>>,
+    rest_column: Option<Column<'a>>,
+    rest: Record,
+    record: Record,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn new(batch: &'a RecordBatch) -> Result<Self, String> {
+        let mut names = String::new();
+        let mut columns = members(batch.schema_ref().fields(), batch.columns(), "", &mut names)?;
+        let rest_column = columns.iter().position(|member| member.name == REST);
+        let rest_column = rest_column.map(|at| columns.remove(at).column);
+        columns.retain(|member| !is_row_number(member.name, batch));
+        Ok(Self { names, columns, rest_column, rest: Record::new(), record: Record::new() })
+    }
+
+    /// A row that is no record is spoiled, and shows as much as it can.
+    pub(crate) fn get(&mut self, row: usize) -> &Record {
+        let filled = self.read_rest(row).and_then(|patches| {
+            self.record.clear();
+            self.record.intern(&self.names);
+            push_members(&self.columns, row, patches.then(|| self.rest.fields()), &mut self.record)
+        });
+        if let Err(invalid) = filled {
+            self.record.spoil(|_| invalid);
+        }
+        &self.record
+    }
+
+    /// Whether the row has a rest.
+    fn read_rest(&mut self, row: usize) -> Result<bool, Invalid> {
+        let Some(column) = self.rest_column.as_ref().filter(|column| !column.is_null(row)) else {
+            return Ok(false);
+        };
+        self.record.clear();
+        let key = self.record.intern(REST);
+        column.push(row, key, None, &mut self.record)?;
+        let field = self.record.fields().next().expect("it was just added");
+        let Value::Str(json) = field.value() else {
+            return Err(field.invalid("must be JSON text"));
+        };
+        let parsed = self.rest.parse_json(json).and_then(|()| self.rest.check());
+        parsed.map(|()| true).map_err(|cause| field.invalid(format!("is damaged: {cause}")))
+    }
+}
+
+/// pandas saves the row numbers of a filtered frame under a name that neither store takes.
+fn is_row_number(name: &str, batch: &RecordBatch) -> bool {
+    name == "__index_level_0__" && batch[name].data_type().is_integer()
+}
+
+struct Member<'a> {
+    name: &'a str,
+    key: Span,
+    null_is_missing: bool,
+    column: Column<'a>,
+}
+
+fn members<'a>(
+    fields: &'a ArrowFields,
+    arrays: &'a [ArrayRef],
+    parent: &str,
+    names: &mut String,
+) -> Result<Vec<Member<'a>>, String> {
+    let mut seen = HashSet::default();
+    let member = |(field, array): (&'a arrow_schema::FieldRef, &'a ArrayRef)| {
+        let (name, path) = (field.name().as_str(), format!("{parent}{}", field.name()));
+        if !seen.insert(name) {
+            return Err(format!("there are two columns {}; rename one", Quoted(&path)));
+        }
+        let key = Span::new(names.len(), names.len() + name.len());
+        names.push_str(name);
+        let column = Column::new(array.as_ref(), field, &path, names)?;
+        Ok(Member { name, key, null_is_missing: null_is_missing(field), column })
+    };
+    fields.iter().zip(arrays).map(member).collect()
+}
+
+type Extents<'a> = Box<dyn Fn(usize) -> Range<usize> + 'a>;
+
+struct Column<'a> {
+    nulls: Option<NullBuffer>,
+    content: Content<'a>,
+}
+
+enum Content<'a> {
+    Scalar(Scalar<'a>),
+    Struct(Vec<Member<'a>>),
+    Geo(Vec<Member<'a>>),
+    List(Extents<'a>, Box<Column<'a>>),
+    Vector(Extents<'a>, Box<Column<'a>>),
+    /// With the keys and the values.
+    Map(Extents<'a>, Box<[Column<'a>; 2]>),
+    /// A dictionary or runs: where each row's value is, and the values.
+    Indirect(Box<dyn Fn(usize) -> usize + 'a>, Box<Column<'a>>),
+}
+
+impl<'a> Column<'a> {
+    fn new(
+        array: &'a dyn Array,
+        field: &ArrowField,
+        path: &str,
+        names: &mut String,
+    ) -> Result<Self, String> {
+        let mut child = |array: &'a ArrayRef, field| Self::new(array.as_ref(), field, path, names);
+        let mut list = |(extents, items), item| {
+            let is_vector = Meaning::Array.narrowed(field) == Meaning::Vector;
+            let content = if is_vector { Content::Vector } else { Content::List };
+            child(items, item).map(|items| content(extents, items.into()))
+        };
+        let content = match array.data_type() {
+            DataType::List(item) => list(lists::<i32>(array), item)?,
+            DataType::LargeList(item) => list(lists::<i64>(array), item)?,
+            DataType::ListView(item) => list(list_views::<i32>(array), item)?,
+            DataType::LargeListView(item) => list(list_views::<i64>(array), item)?,
+            &DataType::FixedSizeList(ref item, len) => {
+                let extents = move |row| row * len as usize..(row + 1) * len as usize;
+                list((Box::new(extents), array.as_fixed_size_list().values()), item)?
+            }
+            DataType::Map(..) if is_name(array.as_map().key_type()) => {
+                let map = array.as_map();
+                let (key, value) = map.entries_fields();
+                let entries = [child(map.keys(), key)?, child(map.values(), value)?];
+                Content::Map(between(map.value_offsets()), entries.into())
+            }
+            DataType::Struct(fields) => {
+                let is_geo = Meaning::Map.narrowed(field) == Meaning::Geo
+                    && fields.iter().map(|field| field.name()).eq(GEO_FIELDS);
+                let members =
+                    members(fields, array.as_struct().columns(), &format!("{path}."), names)?;
+                if is_geo { Content::Geo(members) } else { Content::Struct(members) }
+            }
+            DataType::Dictionary(..) => {
+                let dictionary = array.as_any_dictionary();
+                // With no values every row is null, and has no key to give.
+                let keys = if dictionary.values().is_empty() {
+                    vec![]
+                } else {
+                    dictionary.normalized_keys()
+                };
+                Content::Indirect(
+                    Box::new(move |row| keys[row]),
+                    child(dictionary.values(), field)?.into(),
+                )
+            }
+            DataType::RunEndEncoded(ends, _) => {
+                let (position, values) = match ends.data_type() {
+                    DataType::Int16 => runs::<Int16Type>(array),
+                    DataType::Int32 => runs::<Int32Type>(array),
+                    _ => runs::<Int64Type>(array),
+                };
+                Content::Indirect(position, child(values, field)?.into())
+            }
+            other => Content::Scalar(scalar(array, field).ok_or_else(|| {
+                format!(
+                    "column {} has the type {other}, which no store has; cast it or drop it",
+                    Quoted(path)
+                )
+            })?),
+        };
+        Ok(Self { nulls: array.logical_nulls(), content })
+    }
+
+    #[inline]
+    fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// `patch` is what the row's rest says of this value.
+    #[inline(always)]
+    fn push(
+        &self,
+        row: usize,
+        key: Span,
+        patch: Option<Field<'_>>,
+        record: &mut Record,
+    ) -> Result<(), Invalid> {
+        match (&self.content, patch) {
+            _ if self.is_null(row) => {
+                record.push_value(key, patch.map_or(Value::Null, Field::value))
+            }
+            (Content::Scalar(scalar), None) => scalar(row, key, record),
+            _ => return self.push_other(row, key, patch, record),
+        }
+        Ok(())
+    }
+
+    fn push_other(
+        &self,
+        row: usize,
+        key: Span,
+        patch: Option<Field<'_>>,
+        record: &mut Record,
+    ) -> Result<(), Invalid> {
+        let patches = match patch.map(Field::value) {
+            Some(Value::Map(patches)) => Some(patches),
+            _ => None,
+        };
+        match (&self.content, patch.map(Field::value)) {
+            (Content::Indirect(position, values), _) => {
+                return values.push(position(row), key, patch, record);
+            }
+            (Content::Scalar(scalar), exact) => {
+                scalar(row, key, record);
+                if let Some(exact) = exact.filter(|exact| stands_for(&record.last().value(), exact))
+                {
+                    record.pop();
+                    record.push_value(key, exact);
+                }
+                return Ok(());
+            }
+            // Columns that had no metadata to say that they hold a geo point or a vector.
+            (Content::Struct(_), Some(geo @ Value::Geo { .. })) => {
+                record.push_value(key, geo);
+                return Ok(());
+            }
+            (Content::List(..) | Content::Vector(..), Some(Value::Map(vector)))
+                if vector.named("__type__").is_some() =>
+            {
+                record.push_value(key, Value::Map(vector));
+                return Ok(());
+            }
+            (Content::Struct(members), _) => {
+                record.begin(key, Kind::OPEN_MAP)?;
+                push_members(members, row, patches, record)?;
+            }
+            (Content::Geo(degrees), _) => {
+                record.begin(key, Kind::OPEN_MAP)?;
+                record.begin_array("__geo__")?;
+                push_members(degrees, row, None, record)?;
+                record.end();
+            }
+            (Content::List(extents, items), _) => {
+                record.begin(key, Kind::OPEN_ARRAY)?;
+                items.push_items(extents(row), patches, record)?;
+            }
+            (Content::Vector(extents, items), _) => {
+                record.begin(key, Kind::OPEN_MAP)?;
+                record.push("__type__", "__vector__");
+                record.begin_array("value")?;
+                items.push_items(extents(row), None, record)?;
+                record.end();
+            }
+            (Content::Map(extents, entries), _) => {
+                record.begin(key, Kind::OPEN_MAP)?;
+                push_entries(entries, extents(row), patches, record)?;
+            }
+        }
+        record.end();
+        Ok(())
+    }
+
+    fn push_items(
+        &self,
+        rows: Range<usize>,
+        patches: Option<Fields<'_>>,
+        record: &mut Record,
+    ) -> Result<(), Invalid> {
+        check_room(&rows, record)?;
+        let mut patches = patches.map(Patches::new);
+        for (index, row) in rows.enumerate() {
+            let patch = patches
+                .as_mut()
+                .and_then(|patches| patches.take(itoa::Buffer::new().format(index)));
+            self.push(row, Span::default(), patch, record)?;
+        }
+        Ok(())
+    }
+}
+
+fn push_members(
+    members: &[Member<'_>],
+    row: usize,
+    patches: Option<Fields<'_>>,
+    record: &mut Record,
+) -> Result<(), Invalid> {
+    let mut patches = patches.map(Patches::new);
+    for member in members {
+        let patch = patches.as_mut().and_then(|patches| patches.take(member.name));
+        if !(member.null_is_missing && patch.is_none() && member.column.is_null(row)) {
+            member.column.push(row, member.key, patch, record)?;
+        }
+    }
+    if let Some(Patches { all, unused }) = patches {
+        all.filter(|field| unused.contains_key(field.key()))
+            .for_each(|field| record.push(field.key(), field.value()));
+    }
+    Ok(())
+}
+
+fn push_entries(
+    [keys, values]: &[Column<'_>; 2],
+    rows: Range<usize>,
+    patches: Option<Fields<'_>>,
+    record: &mut Record,
+) -> Result<(), Invalid> {
+    check_room(&rows, record)?;
+    let (mut patches, mut digits) = (patches.map(Patches::new), itoa::Buffer::new());
+    for row in rows {
+        keys.push(row, Span::default(), None, record)?;
+        let patch = match (&mut patches, record.last().value()) {
+            (Some(patches), Value::Str(name)) => patches.take(name),
+            _ => None,
+        };
+        let key = match record.pop() {
+            Kind::Str(name) => name,
+            Kind::Int(number) => record.intern(digits.format(number)),
+            _ => return Err(Invalid::new("a map has a null key")),
+        };
+        values.push(row, key, patch, record)?;
+    }
+    record
+        .open_fields()
+        .repeated()
+        .map_or(Ok(()), |field| Err(field.invalid("is given twice; keep one")))
+}
+
+fn check_room(rows: &Range<usize>, record: &Record) -> Result<(), Invalid> {
+    if record.value_count() + rows.len() > MAX_VALUES {
+        return Err(Invalid::new(format!("the record has over {MAX_VALUES} values; split it")));
+    }
+    Ok(())
+}
+
+/// What a row's rest says of the members of one map or array.
+struct Patches<'a> {
+    all: Fields<'a>,
+    unused: HashMap<&'a str, Field<'a>>,
+}
+
+impl<'a> Patches<'a> {
+    fn new(all: Fields<'a>) -> Self {
+        Self { unused: all.clone().map(|field| (field.key(), field)).collect(), all }
+    }
+
+    fn take(&mut self, name: &str) -> Option<Field<'a>> {
+        self.unused.remove(name)
+    }
+}
+
+/// Whether a column would show `exact` like this. If not, someone has changed the column, and it wins.
+fn stands_for(shown: &Value<'_>, exact: &Value<'_>) -> bool {
+    fn bytes<'a>(value: &Value<'a>) -> Option<&'a [u8]> {
+        match *value {
+            Value::Str(text) | Value::Reference(text) => Some(text.as_bytes()),
+            Value::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+    match (shown, exact, exact.as_f64()) {
+        (&Value::Timestamp(shown), &Value::Timestamp(exact), _) => {
+            let cut = |unit: i64| nanos(exact) - nanos(exact).rem_euclid(unit.into());
+            [1_000, 1_000_000, 1_000_000_000, NANOS_A_DAY].map(cut).contains(&nanos(shown))
+        }
+        (.., Some(exact)) => {
+            shown.as_f64().is_some_and(|shown| shown == exact || shown == f64::from(exact as f32))
+        }
+        _ => bytes(shown).is_some() && bytes(shown) == bytes(exact),
+    }
+}
+
+fn is_name(key: &DataType) -> bool {
+    match key {
+        DataType::Dictionary(_, values) => is_name(values),
+        _ => {
+            key.is_integer()
+                || matches!(key, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+        }
+    }
+}
+
+fn between<O: OffsetSizeTrait>(offsets: &[O]) -> Extents<'_> {
+    Box::new(|row| offsets[row].as_usize()..offsets[row + 1].as_usize())
+}
+
+fn lists<O: OffsetSizeTrait>(array: &dyn Array) -> (Extents<'_>, &ArrayRef) {
+    let list = array.as_list::<O>();
+    (between(list.value_offsets()), list.values())
+}
+
+fn list_views<O: OffsetSizeTrait>(array: &dyn Array) -> (Extents<'_>, &ArrayRef) {
+    let list = array.as_list_view::<O>();
+    let extents = |row| {
+        let start = list.value_offset(row).as_usize();
+        start..start + list.value_size(row).as_usize()
+    };
+    (Box::new(extents), list.values())
+}
+
+fn runs<R: RunEndIndexType>(array: &dyn Array) -> (Box<dyn Fn(usize) -> usize + '_>, &ArrayRef) {
+    let runs = array.as_run::<R>();
+    (Box::new(|row| runs.get_physical_index(row)), runs.values())
+}
