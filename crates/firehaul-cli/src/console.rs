@@ -1,6 +1,7 @@
 //! Standard error: messages, and a progress bar or, off a terminal, progress lines.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
@@ -109,6 +110,19 @@ impl Meter {
         let (then, before) = self.0[0];
         if seconds > then { (done - before) as f64 / (seconds - then) } else { 0.0 }
     }
+}
+
+/// An argument as a POSIX shell takes it back, in characters that [`Console::say`] leaves alone.
+pub(crate) fn shell_word(word: &OsStr) -> String {
+    let is_shown = |text: &&str| !text.contains(|c: char| c.is_control() && c != '\n');
+    if let Some(text) = word.to_str().filter(is_shown) {
+        return shlex::try_quote(text).expect("it has no NUL").into();
+    }
+    let escape = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"./_".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("\\{byte:03o}"),
+    };
+    format!("\"$(printf '{}')\"", word.as_encoded_bytes().iter().map(escape).collect::<String>())
 }
 
 /// "1 write", "2,000 writes".

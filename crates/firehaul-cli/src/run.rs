@@ -8,7 +8,7 @@ use firehaul::job::{Monitor, Progress};
 use firehaul::{Error, Summary};
 use indicatif::HumanCount;
 
-use crate::console::{Console, Meter, counted, rounded};
+use crate::console::{Console, Meter, counted, rounded, shell_word};
 use crate::flags::JobFlags;
 use crate::signals::Signals;
 
@@ -127,8 +127,7 @@ impl Run {
         if self.monitor.checkpoint().is_none() {
             return;
         }
-        let mut words: Vec<_> =
-            std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+        let mut words: Vec<_> = std::env::args_os().map(|word| shell_word(&word)).collect();
         let mut added = Vec::from_iter((!flags.resume).then_some("--resume"));
         if needs_dead_letter {
             added.extend(["--dead-letter", "failed.jsonl"]);
@@ -136,9 +135,7 @@ impl Run {
         // Whatever follows `--` is not a flag.
         let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
         words.splice(end..end, added.into_iter().map(String::from));
-        if let Ok(command) = shlex::try_join(words.iter().map(String::as_str)) {
-            self.console.say(format_args!("To go on from here:\n  {command}"));
-        }
+        self.console.say(format_args!("To go on from here:\n  {}", words.join(" ")));
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod clauses;
 mod encode;
-mod field;
+pub(crate) mod field;
 mod field_path;
 mod get;
 pub(crate) mod name;

@@ -1,5 +1,6 @@
 //! The file from which a job can go on after any kind of stop.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::hash::Hasher;
 use std::io::{self, Write};
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Options;
-use super::disk::{Lock, rename_durably};
+use super::disk::{Lock, rename_durably, resolve};
 use crate::Error;
 
 const VERSION: u32 = 1;
@@ -54,20 +55,24 @@ impl Identity {
     }
 
     fn difference(&self, stored: &[(String, Value)]) -> Option<String> {
-        let differing = self.facts.iter().zip(stored).find(|(now, then)| !agrees(&now.1, &then.1));
-        differing.map(|((label, now), (_, then))| {
-            format!("its {label} has changed, from {then} to {now}")
+        let stored: HashMap<_, _> = stored.iter().map(|(label, value)| (label, value)).collect();
+        self.facts.iter().find_map(|(label, now)| {
+            let then = stored.get(label).copied().unwrap_or(&Value::Null);
+            (!agrees(now, then)).then(|| format!("its {label} has changed, from {then} to {now}"))
         })
     }
 }
 
 /// An option that a later release adds is absent from an older checkpoint, and agrees while it is unset.
 fn agrees(now: &Value, then: &Value) -> bool {
-    let (Value::Object(now), Value::Object(then)) = (now, then) else { return now == then };
-    let is_unset =
-        |value: &Value| [Value::Null, false.into(), Value::Array(Vec::new())].contains(value);
-    now.iter()
-        .all(|(name, value)| then.get(name).map_or_else(|| is_unset(value), |then| then == value))
+    match (now, then) {
+        (Value::Object(now), Value::Object(_) | Value::Null) => {
+            now.iter().all(|(name, value)| agrees(value, &then[name]))
+        }
+        (Value::Bool(false), Value::Null) => true,
+        (Value::Array(items), Value::Null) => items.is_empty(),
+        _ => now == then,
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,6 +124,15 @@ impl Checkpoint {
             }
             Checkpointing::File(path) => path.clone(),
         };
+        // Saving replaces whatever has the name.
+        if fs::metadata(&path).is_ok_and(|found| !found.is_file())
+            || options.dead_letter.as_deref().is_some_and(|dead| resolve(dead) == resolve(&path))
+        {
+            let shown = path.display();
+            return Err(Error::Usage(format!(
+                "the checkpoint needs a regular file of its own, and {shown} is not one"
+            )));
+        }
         let checkpoint = Self { _lock: Lock::take(&path)?, path, identity };
         let found = checkpoint.read(options.resume)?;
         Ok(Some((checkpoint, found)))
@@ -137,16 +151,14 @@ impl Checkpoint {
     fn read<State: DeserializeOwned>(&self, resume: bool) -> Result<Found<State>, Error> {
         let shown = self.path.display();
         let refuse = |message| Err(Error::Usage(message));
-        let stored: Stored<Vec<(String, Value)>, Value> = match File::open(&self.path) {
+        let foreign = |cause| {
+            Error::Usage(format!(
+                "{shown} is damaged or is not a checkpoint ({cause}); remove it, or name another"
+            ))
+        };
+        let stored: Value = match File::open(&self.path) {
             Ok(file) if file.metadata().is_ok_and(|found| found.len() > 0) => {
-                match serde_json::from_reader(io::BufReader::new(file)) {
-                    Ok(stored) => stored,
-                    Err(cause) => {
-                        return refuse(format!(
-                            "{shown} is damaged or is not a checkpoint ({cause}); remove it, or name another"
-                        ));
-                    }
-                }
+                serde_json::from_reader(io::BufReader::new(file)).map_err(foreign)?
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(Error::file(&self.path)(error));
@@ -158,9 +170,12 @@ impl Checkpoint {
             }
             _ => return Ok(Found::Nothing),
         };
-        if stored.firehaul_checkpoint > VERSION {
+        // Nothing else about a newer format is known.
+        if stored["firehaul_checkpoint"].as_u64() > Some(VERSION.into()) {
             return refuse(format!("{shown} is from a newer firehaul; upgrade to use it"));
         }
+        let stored: Stored<Vec<(String, Value)>, Value> =
+            serde_json::from_value(stored).map_err(foreign)?;
         let state = || {
             State::deserialize(&stored.state).map_err(|cause| {
                 Error::Usage(format!("{shown} is damaged ({cause}); remove it to start afresh"))

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 
 use super::checkpoint::{Checkpoint, Found, Identity};
 use super::export::SAVE_PERIOD;
-use super::output::Sink;
+use super::output::{Extent, Sink};
 use super::reading::{Cut, Inputs};
 use super::{Input, Monitor, Options, Output, Progress};
 use crate::format::{Writing, malformed};
@@ -19,7 +19,7 @@ use crate::{Error, Format, Summary};
 /// The output's length, and how many records are in it.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Saved {
-    len: u64,
+    draft: Extent,
     written: u64,
 }
 
@@ -47,7 +47,7 @@ pub async fn convert(
         (checkpoint, Some(Found::Resumed(saved))) => (checkpoint, saved),
         (checkpoint, _) => (checkpoint, Saved::default()),
     };
-    let sink = Sink::open(&output, &writing, monitor, saved.len).await?;
+    let sink = Sink::open(&output, &writing, monitor, saved.draft).await?;
     let Saved { written, .. } = saved;
     let counts = Arc::new(Mutex::new(Summary { read: written, written, ..Summary::default() }));
     let (watched, started) = (counts.clone(), Instant::now());
@@ -113,7 +113,7 @@ impl Conversion {
     }
 
     fn save(&mut self) -> Result<(), Error> {
-        let saved = Saved { len: self.sink.sync()?, written: self.counts.lock().written };
+        let saved = Saved { draft: self.sink.sync()?, written: self.counts.lock().written };
         let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
         checkpoint.save(&saved, None)?;
         self.monitor.set_checkpoint((saved.written > 0).then(|| checkpoint.path()));

@@ -3,18 +3,21 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use flate2::{Crc, CrcReader};
 use serde::{Deserialize, Serialize};
 
 use super::Input;
-use super::disk::absolute;
+use super::disk::{absolute, lock, sync_name};
 use crate::{Error, Failure};
 
 /// How much of a dead-letter file a checkpoint accounts for.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Mark {
-    pub(super) path: String,
+    path: String,
+    /// When the file was made, where the system tells. A job that takes the name over makes a new file.
+    born: Option<SystemTime>,
     len: u64,
     crc: u32,
 }
@@ -22,10 +25,14 @@ pub(super) struct Mark {
 impl Mark {
     /// Drops the letters written after this mark, since their records are about to be tried again. Gives the
     /// checksum of the rest, or `None` if the file is no longer the one that was marked, and is left alone.
-    fn rewind(&self) -> io::Result<Option<Crc>> {
-        let Ok(file) = File::options().read(true).write(true).open(&self.path) else {
+    fn rewind(&self, path: &Path) -> io::Result<Option<Crc>> {
+        let Ok(file) = File::options().read(true).write(true).open(path) else {
             return Ok(None);
         };
+        let found = file.metadata()?;
+        if found.len() > self.len && found.created().ok() != self.born {
+            return Ok(None);
+        }
         let mut start = CrcReader::new((&file).take(self.len));
         if io::copy(&mut start, &mut io::sink())? != self.len || start.crc().sum() != self.crc {
             return Ok(None);
@@ -56,12 +63,13 @@ impl DeadLetters {
         inputs: &[Input],
         earlier: Option<&Mark>,
     ) -> Result<Option<Self>, Error> {
-        let kept = match earlier {
-            Some(mark) => mark.rewind().map_err(Error::file(&mark.path))?.map(|crc| (mark, crc)),
-            None => None,
-        };
+        let mut kept = None;
+        if let Some(mark) = earlier {
+            let same = path.filter(|path| absolute(path) == mark.path);
+            let crc = mark.rewind(same.unwrap_or(mark.path.as_ref()));
+            kept = same.and(crc.map_err(Error::file(&mark.path))?).map(|crc| (mark.len, crc));
+        }
         let Some(path) = path else { return Ok(None) };
-        let kept = kept.filter(|(mark, _)| mark.path == absolute(path));
         if kept.is_none()
             && fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0)
         {
@@ -73,16 +81,30 @@ impl DeadLetters {
                 return refuse("is not empty; name another dead-letter file, or give --overwrite");
             }
         }
-        let (len, crc) = kept.map_or((0, Crc::new()), |(mark, crc)| (mark.len, crc));
         let open = || {
-            let file = File::options().append(true).create(true).open(path)?;
-            let is_regular = file.metadata()?.is_file();
+            let file = File::options().append(true).create(true).open(path);
+            let file = file.map_err(Error::file(path))?;
+            let is_regular = file.metadata().map_err(Error::file(path))?.is_file();
             if is_regular {
-                file.set_len(len)?;
+                lock(&file, path)?;
             }
-            Ok(Some(Self { path: path.into(), file, is_regular, len, synced_len: len, crc }))
+            Ok::<_, Error>((file, is_regular))
         };
-        open().map_err(Error::file(path))
+        let (mut file, is_regular) = open()?;
+        // A stopped job may have marked this file, and would take the letters after its mark for its own.
+        if kept.is_none()
+            && let Some(old) = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)
+            && fs::remove_file(path).is_ok()
+        {
+            file = open()?.0;
+            file.set_permissions(old.permissions()).map_err(Error::file(path))?;
+        }
+        let (len, crc) = kept.unwrap_or_default();
+        if is_regular {
+            file.set_len(len).map_err(Error::file(path))?;
+            sync_name(path);
+        }
+        Ok(Some(Self { path: path.into(), file, is_regular, len, synced_len: len, crc }))
     }
 
     pub(super) fn add(&mut self, failure: &Failure) -> Result<(), Error> {
@@ -106,6 +128,7 @@ impl DeadLetters {
             self.file.sync_data().map_err(Error::file(&self.path))?;
             self.synced_len = self.len;
         }
-        Ok(Some(Mark { path: absolute(&self.path), len: self.len, crc: self.crc.sum() }))
+        let born = self.file.metadata().and_then(|found| found.created()).ok();
+        Ok(Some(Mark { path: absolute(&self.path), born, len: self.len, crc: self.crc.sum() }))
     }
 }

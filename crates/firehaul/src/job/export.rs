@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::checkpoint::{Checkpoint, Found, Identity};
-use super::output::Sink;
+use super::output::{Extent, Sink};
 use super::{Monitor, Options, Output, Progress};
 use crate::read::Piece;
 use crate::{Batch, Database, Error, Part, Scan, Selection, Summary};
@@ -21,8 +21,8 @@ pub(super) const SAVE_PERIOD: Duration = Duration::from_millis(500);
 struct Saved {
     /// What is left of each part, once there is a plan.
     parts: Option<Vec<Option<Part>>>,
-    /// The output's length and how many documents or rows are in it, without those parts.
-    len: u64,
+    /// The output without those parts, and how many documents or rows are in it.
+    draft: Extent,
     written: u64,
     retries: u64,
 }
@@ -54,7 +54,7 @@ pub async fn export(
         (checkpoint, Some(Found::Resumed(saved))) => (checkpoint, saved),
         (checkpoint, _) => (checkpoint, Saved::default()),
     };
-    let sink = Sink::open(&output, options, monitor, saved.len).await?;
+    let sink = Sink::open(&output, options, monitor, saved.draft).await?;
     let tally = Tally::new(&scan, &saved);
     let watched = tally.clone();
     monitor.watch(move || Progress { summary: watched.summary(), ..Progress::default() });
@@ -162,7 +162,7 @@ impl Saver {
     }
 
     fn save(&mut self) -> Result<(), Error> {
-        self.saved.len = self.sink.sync()?;
+        self.saved.draft = self.sink.sync()?;
         let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
         Summary { written: self.saved.written, retries: self.saved.retries, .. } =
             self.tally.summary();
@@ -186,7 +186,7 @@ impl Saver {
     }
 
     fn give_up(self, error: Error) -> Result<(), Error> {
-        if self.checkpoint.is_none() || self.saved.len == 0 {
+        if self.checkpoint.is_none() || self.saved.draft.len == 0 {
             self.sink.discard();
         }
         Err(error)

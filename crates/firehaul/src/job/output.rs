@@ -2,12 +2,15 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flate2::CrcReader;
+use serde::{Deserialize, Serialize};
+
 use super::checkpoint::{Checkpoint, Identity};
-use super::disk::{Lock, absolute, rename_durably};
+use super::disk::{Lock, rename_durably, resolve};
 use super::{Monitor, Options};
 use crate::Error;
 use crate::format::compression::{Compression, Frame};
@@ -75,8 +78,25 @@ impl Output {
             {
                 Ok(None)
             }
-            _ => Ok(Some(absolute(path).into())),
+            _ => Ok(Some(resolve(path))),
         }
+    }
+}
+
+/// How much of a draft a checkpoint accounts for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Extent {
+    pub(super) len: u64,
+    /// Of the last bytes, to tell this draft from one that another job has left under the same name.
+    tail_crc: u32,
+}
+
+impl Extent {
+    fn of(mut draft: &File, len: u64) -> io::Result<Self> {
+        let start = draft.seek(SeekFrom::Start(len.saturating_sub(64 << 10)))?;
+        let mut tail = CrcReader::new(draft.take(len - start));
+        let len = start + io::copy(&mut tail, &mut io::sink())?;
+        Ok(Self { len, tail_crc: tail.crc().sum() })
     }
 }
 
@@ -107,17 +127,18 @@ struct Draft {
 }
 
 impl Draft {
-    /// Keeps the first `kept` bytes of an earlier run's draft.
-    fn open(place: PathBuf, overwrite: bool, kept: u64) -> Result<Self, Error> {
+    /// Keeps the `kept` part of an earlier run's draft.
+    fn open(place: PathBuf, overwrite: bool, kept: Extent) -> Result<Self, Error> {
         Self::check_place(&place, overwrite)?;
         let (_lock, path) = (Lock::take(&place)?, place.with_added_extension("firehaul-partial"));
-        if fs::metadata(&path).map_or(0, |found| found.len()) < kept {
+        let found = File::open(&path).and_then(|file| Extent::of(&file, kept.len));
+        if found.unwrap_or_default() != kept {
             let path = path.display();
             return Err(Error::Usage(format!(
-                "cannot resume: {path} is gone or cut short; run the job without --resume"
+                "cannot resume: {path} is gone or has changed; run the job without --resume"
             )));
         }
-        let file = Self::stand_in(&path, &place, kept).map_err(Error::file(&place))?;
+        let file = Self::stand_in(&path, &place, kept.len).map_err(Error::file(&place))?;
         Ok(Self { file: file.into(), path, place, overwrite, _lock })
     }
 
@@ -149,12 +170,12 @@ impl Draft {
 }
 
 impl Sink {
-    /// Opens the output. If it is a file, the first `kept` bytes of an earlier run's draft stay.
+    /// Opens the output. If it is a file, the `kept` part of an earlier run's draft stays.
     pub(super) async fn open(
         output: &Output,
         options: &Options,
         monitor: &Monitor,
-        kept: u64,
+        kept: Extent,
     ) -> Result<Self, Error> {
         let name = output.to_string();
         let convert = match options.formats.format_of(output.name()).writing() {
@@ -210,13 +231,15 @@ impl Sink {
         write().map_err(Error::file(&self.name))
     }
 
-    /// Makes what has been written whole and durable, and gives its length.
-    pub(super) fn sync(&mut self) -> Result<u64, Error> {
+    /// Makes what has been written whole and durable, and gives its extent.
+    pub(super) fn sync(&mut self) -> Result<Extent, Error> {
         let mut sync = || {
             self.frame.take().map_or(Ok(()), Frame::finish)?;
-            let Destination::File(Draft { file, .. }) = &self.destination else { return Ok(0) };
+            let Destination::File(Draft { file, .. }) = &self.destination else {
+                return Ok(Extent::default());
+            };
             file.sync_data()?;
-            Ok(file.metadata()?.len())
+            Extent::of(file, file.metadata()?.len())
         };
         sync().map_err(Error::file(&self.name))
     }

@@ -79,8 +79,10 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
                 (stamp, ledger, mark) = (saved.stamp, saved.ledger, saved.dead_letters);
                 earlier = Some((Arc::new(ledger.clone()), saved.source));
             }
-            // With the same ids, records that were written are replaced and not doubled.
             Some(Found::Abandoned(saved, hazard)) => {
+                // That run's last attempts may still land, and must not overtake this one's writes.
+                (ledger.horizon, ledger.quiet_at) = (saved.ledger.horizon, saved.ledger.quiet_at);
+                // With the same ids, records that were written are replaced and not doubled.
                 (stamp.id_seed, ledger.sent_generated_ids) =
                     (saved.stamp.id_seed, hazard.is_some());
             }
@@ -109,9 +111,8 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
             (checkpoint, save)
         });
         if let Some((checkpoint, save)) = &checkpoint {
-            if earlier.is_none() {
-                save(ledger.clone())?;
-            }
+            // On a resume too, since the dead-letter file may be a new one.
+            save(ledger.clone())?;
             monitor.set_checkpoint(Some(checkpoint.path()));
             builder.journal = Some((ledger, save.clone()));
         }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use firehaul_qos::{BatchId, Safety};
+use foldhash::HashSet;
 
 use super::ledger::Ledger;
-use super::state::State;
+use super::state::{Queued, State};
 use crate::Error;
 
 /// The most work that a crash can cost.
@@ -27,6 +28,9 @@ pub(super) struct Journal {
     expires: Instant,
     horizon: u64,
     in_flight: Vec<BatchId>,
+    /// The keys of sent writes that have a precondition, and are pending in the saved ledger. Replayed after
+    /// its key's next write, such a write would meet another state and end differently.
+    conditional_keys: HashSet<u64>,
     /// Whether something has happened that the saved ledger does not know of.
     is_stale: bool,
 }
@@ -39,6 +43,7 @@ impl Journal {
             expires: now,
             horizon: 0,
             in_flight: Vec::new(),
+            conditional_keys: HashSet::default(),
             is_stale: false,
         }
     }
@@ -66,7 +71,9 @@ impl Journal {
             let write = &queued.write;
             is_due |= queued.index >= self.horizon
                 || write.safety != Safety::Safe
+                || self.conditional_keys.contains(&write.key)
                 || write.has_generated_id && !running.sent_generated_ids;
+            self.conditional_keys.extend(write.has_precondition().then_some(write.key));
             running.sent_unsafe |= write.safety == Safety::Unsafe;
             running.sent_generated_ids |= write.has_generated_id;
         }
@@ -79,9 +86,13 @@ impl Journal {
         self.horizon = ledger.horizon;
         let in_flight =
             self.in_flight.iter().flat_map(|&batch| state.engine.entries(batch)).flatten();
-        in_flight
-            .filter(|queued| queued.write.safety != Safety::Safe)
-            .for_each(|queued| ledger.doubtful.insert(queued.index));
+        self.conditional_keys.clear();
+        for Queued { write, index, .. } in in_flight {
+            self.conditional_keys.extend(write.has_precondition().then_some(write.key));
+            if write.safety != Safety::Safe {
+                ledger.doubtful.insert(*index);
+            }
+        }
         Some(ledger)
     }
 

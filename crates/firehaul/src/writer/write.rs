@@ -74,6 +74,11 @@ impl Write {
         own_field(self.encoded(), bigtable::field::entry::ROW_KEY)
     }
 
+    /// Whether its outcome depends on the state of its document.
+    pub(super) fn has_precondition(&self) -> bool {
+        !self.is_row && !own_field(self.encoded(), firestore::field::write::PRECONDITION).is_empty()
+    }
+
     /// The row key, or the document's path from the root, for messages.
     pub(super) fn key_text(&self) -> String {
         if self.is_row {
