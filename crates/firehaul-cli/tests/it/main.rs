@@ -1,8 +1,17 @@
 //! The real binary, run against a sandbox in this process.
 
 mod bad_input;
+#[cfg(unix)]
+mod campaign;
+#[cfg(unix)]
+mod export;
 mod import;
+mod look;
+#[cfg(unix)]
+mod resume;
 #[cfg(unix)]
 mod running;
 mod service;
+#[cfg(unix)]
+mod stopping;
 mod support;

@@ -1,18 +1,13 @@
 //! The command while it runs: pipes, progress, signals and `firehaul sandbox`.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command};
 
 use firehaul_sandbox::Action;
 
+use crate::stopping::signal;
 use crate::support::{
     STORES, Scene, USERS, eventually, finish, record, records, run, wait_for_line,
 };
-
-fn signal(child: &Child, name: &str) {
-    let kill = format!("kill -s {name} {}", child.id());
-    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-}
 
 #[test]
 fn records_leave_while_the_pipe_stays_open() {

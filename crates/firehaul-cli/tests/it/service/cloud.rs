@@ -15,26 +15,26 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use crate::support::Scene;
 
 /// Every token and secret has this in it.
-pub(super) const SECRET: &str = "s3cr3t";
+pub(crate) const SECRET: &str = "s3cr3t";
 
-pub(super) struct Cloud {
-    pub(super) scene: Scene,
-    pub(super) issuer: Arc<Mutex<Issuer>>,
-    pub(super) issuer_address: SocketAddr,
+pub(crate) struct Cloud {
+    pub(crate) scene: Scene,
+    pub(crate) issuer: Arc<Mutex<Issuer>>,
+    pub(crate) issuer_address: SocketAddr,
     endpoint: SocketAddr,
     calls: Arc<Mutex<Vec<Call>>>,
 }
 
 /// Gives out `s3cr3t-1`, `s3cr3t-2` and so on, as OAuth's endpoint and as the metadata server.
-pub(super) struct Issuer {
-    pub(super) requests: Vec<String>,
-    pub(super) lifetime_seconds: u64,
+pub(crate) struct Issuer {
+    pub(crate) requests: Vec<String>,
+    pub(crate) lifetime_seconds: u64,
     /// Answer with this HTTP status instead, and quote the request.
-    pub(super) refusal: Option<u16>,
+    pub(crate) refusal: Option<u16>,
 }
 
 impl Cloud {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let scene = Scene::new();
         let acceptor = TlsAcceptor::from(Arc::new(certify(&scene, "trusted.pem")));
         let sandbox = scene.sandbox.clone();
@@ -61,7 +61,7 @@ impl Cloud {
     }
 
     /// As the sandbox's own, and keeps the calls.
-    pub(super) fn intercept(&self, mut script: impl FnMut(&Call) -> Action + Send + 'static) {
+    pub(crate) fn intercept(&self, mut script: impl FnMut(&Call) -> Action + Send + 'static) {
         let calls = self.calls.clone();
         self.scene.sandbox.intercept(move |call| {
             calls.lock().unwrap().push(call.clone());
@@ -69,12 +69,12 @@ impl Cloud {
         });
     }
 
-    pub(super) fn calls(&self) -> Vec<Call> {
+    pub(crate) fn calls(&self) -> Vec<Call> {
         self.calls.lock().unwrap().clone()
     }
 
     /// An import through TLS, signed in as a user, with `--json` and a dead-letter file.
-    pub(super) fn import(&self, arguments: &str) -> Command {
+    pub(crate) fn import(&self, arguments: &str) -> Command {
         let mut command = self.scene.command(&format!(
             "import {arguments} --endpoint https://{} --json --dead-letter dead.jsonl",
             self.endpoint
@@ -89,7 +89,7 @@ impl Cloud {
 }
 
 /// Makes a new certificate for 127.0.0.1, and saves it under `name`.
-pub(super) fn certify(scene: &Scene, name: &str) -> ServerConfig {
+pub(crate) fn certify(scene: &Scene, name: &str) -> ServerConfig {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     scene.write(name, made.cert.pem());
     let key = made.signing_key.serialize_der().try_into().unwrap();

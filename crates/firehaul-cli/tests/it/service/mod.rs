@@ -1,6 +1,6 @@
 //! The path to the real services: TLS, credentials and headers.
 
-mod cloud;
+pub(crate) mod cloud;
 
 use std::io::Write;
 
