@@ -20,6 +20,12 @@ def pytest_addoption(parser):
     parser.addoption("--all-cities", action="store_true", help="import every city, not a sample")
 
 
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path, monkeypatch):
+    """Keeps checkpoints out of the home folder."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
 @pytest.fixture(scope="session")
 def firehaul():
     """The path of the command, built from this tree."""
