@@ -127,7 +127,8 @@ impl Run {
         if self.monitor.checkpoint().is_none() {
             return;
         }
-        let mut words: Vec<_> = std::env::args_os().map(|word| shell_word(&word)).collect();
+        let mut words: Vec<_> =
+            crate::ARGUMENTS.wait().iter().map(|word| shell_word(word)).collect();
         let mut added = Vec::from_iter((!flags.resume).then_some("--resume"));
         if needs_dead_letter {
             added.extend(["--dead-letter", "failed.jsonl"]);

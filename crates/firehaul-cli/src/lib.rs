@@ -1,0 +1,67 @@
+//! The `firehaul` command: flags in, progress and a summary out.
+
+mod console;
+mod export;
+mod flags;
+mod import;
+mod look;
+mod run;
+mod sandbox;
+mod signals;
+mod writing;
+
+use std::ffi::OsString;
+use std::sync::OnceLock;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Moves data in and out of Firestore and Bigtable as fast as the database will take it, and no faster.
+#[derive(Parser)]
+#[command(name = "firehaul", version, max_term_width = 120, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Addresses:
+  firestore://PROJECT[@DATABASE][/PATH]
+  bigtable://PROJECT/INSTANCE/TABLE
+
+Exit status:
+  0 all done, 1 stopped, 2 wrong usage, 3 finished with dead letters or missing documents, 130 interrupted";
+
+#[derive(Subcommand)]
+enum Command {
+    Import(Box<import::Import>),
+    Export(Box<export::Export>),
+    Ls(Box<look::Ls>),
+    Get(Box<look::Get>),
+    /// Serve both stores on loopback, with the real limits and the faults that you ask for
+    Sandbox(Box<firehaul_sandbox::Config>),
+}
+
+/// The command line. Under an interpreter it is not the process's own.
+static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Runs the command as a process's whole work, and gives its exit status. The first argument is its name.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    let command = Cli::parse_from(ARGUMENTS.get_or_init(|| arguments)).command;
+    let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
+    let job = runtime.spawn(async {
+        match command {
+            Command::Import(import) => import.run().await,
+            Command::Export(export) => export.run().await,
+            Command::Ls(ls) => ls.run().await,
+            Command::Get(get) => get.run().await,
+            Command::Sandbox(config) => sandbox::serve(*config).await,
+        }
+    });
+    let exit = runtime.block_on(job).unwrap_or(run::Exit::Stopped);
+    // A look-up that hangs, or a block still being encoded, is no reason to wait.
+    runtime.shutdown_background();
+    exit as u8
+}
