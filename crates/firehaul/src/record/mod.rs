@@ -162,6 +162,14 @@ impl Record {
         self.fields().get(key)
     }
 
+    /// An error that names the value added last by its path, followed by `cause`.
+    ///
+    /// # Panics
+    /// If the record is empty.
+    pub fn blame_last(&self, cause: impl fmt::Display) -> Invalid {
+        self.last().invalid(cause)
+    }
+
     /// The first thing found wrong while the record was built. It can still be printed, for a dead letter.
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         if u32::try_from(self.text.len().max(self.blob.len())).is_err() {
@@ -297,8 +305,9 @@ impl fmt::Debug for Record {
 pub struct Invalid(Box<str>);
 
 impl Invalid {
+    /// One with this message.
     #[cold]
-    pub(crate) fn new(message: impl Into<String>) -> Self {
+    pub fn new(message: impl Into<String>) -> Self {
         Self(message.into().into())
     }
 }

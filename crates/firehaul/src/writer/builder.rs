@@ -104,6 +104,7 @@ impl WriterBuilder {
                 earlier.unwrap_or_default(),
             )),
             changed: Default::default(),
+            is_waking: Default::default(),
         });
         let driver = Driver {
             shared: shared.clone(),

@@ -9,6 +9,7 @@ mod numbers;
 mod prepare;
 mod request;
 mod rules;
+mod shared;
 mod state;
 mod write;
 

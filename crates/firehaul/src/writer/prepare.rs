@@ -58,7 +58,7 @@ impl Prepared {
     }
 
     #[cold]
-    fn refused(cause: Invalid, subject: Subject) -> Self {
+    pub(super) fn refused(cause: Invalid, subject: Subject) -> Self {
         Self { content: Err(Box::new(Refusal { cause, subject })), origin: Origin::default() }
     }
 }

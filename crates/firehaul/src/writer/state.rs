@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
@@ -22,6 +23,8 @@ pub(super) struct Shared {
     pub(super) state: Mutex<State>,
     /// Tells the driver that the state has changed.
     pub(super) changed: Notify,
+    /// Whether the driver is about to be told.
+    pub(super) is_waking: AtomicBool,
 }
 
 /// A write in the engine's care.
