@@ -1,0 +1,45 @@
+//! The private extension module of the Python package, which `python/firehaul` gives its public face.
+//!
+//! No task on the runtime takes the GIL, so none can deadlock on it or outlive the interpreter with it. Whatever
+//! must wait is a [`runtime::Pending`], which Python drives in short slices, handling signals and failures between.
+
+mod credentials;
+mod error;
+mod input;
+mod limiter;
+mod options;
+mod output;
+mod reads;
+mod runtime;
+mod sandbox;
+mod writer;
+
+use pyo3::prelude::*;
+
+// What is done under the GIL is never half done at a fork.
+#[pymodule(gil_used = true)]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        input::to_json,
+        limiter::{RawLimiter, RawPermit},
+        options::Target,
+        reads::{RawReader, RawScan, RawStream},
+        runtime::{Pending, exiting, forked},
+        sandbox::RawSandbox,
+        writer::RawWriter,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `firehaul` command, and gives its exit status.
+    #[pyfunction]
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| firehaul_cli::main(arguments))
+    }
+}

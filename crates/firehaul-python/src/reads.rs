@@ -1,0 +1,177 @@
+//! Scans, and Firestore's own five reads.
+
+use firehaul::{Batch, Database, Error, Part, Record, Scan, firestore};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList};
+
+use crate::error::{Raise, usage};
+use crate::options::{Target, parse};
+use crate::output::Converter;
+use crate::runtime::{Local, busy, runtime, wait};
+
+/// The most messages that cross to Python at once.
+const CHUNK: usize = 256;
+
+enum Chunk {
+    Batch(Batch),
+    Records(Vec<Record>),
+    Message(Vec<u8>),
+    Text(String),
+}
+
+type Chunks = BoxStream<'static, Vec<Result<Chunk, Error>>>;
+
+/// Gives lists of dicts, serialized messages or ids. What arrived before an error is given before it.
+#[pyclass(frozen, module = "firehaul._native")]
+pub(crate) struct RawStream(Local<Mutex<(Chunks, Converter, Option<Error>)>>);
+
+impl RawStream {
+    fn new<T: 'static>(
+        py: Python<'_>,
+        items: BoxStream<'static, Result<T, Error>>,
+        wrap: fn(T) -> Chunk,
+        at_once: usize,
+    ) -> PyResult<Self> {
+        let chunks = items.map_ok(wrap).ready_chunks(at_once).boxed();
+        Ok(Self(Local::new(Mutex::new((chunks, Converter::new(py)?, None)))))
+    }
+
+    fn messages<M: Message + 'static>(
+        py: Python<'_>,
+        messages: BoxStream<'static, Result<M, Error>>,
+    ) -> PyResult<Self> {
+        Self::new(py, messages, |message| Chunk::Message(message.encode_to_vec()), CHUNK)
+    }
+}
+
+#[pymethods]
+impl RawStream {
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
+        let (chunks, converter, error) = &mut *self.0.get()?.try_lock().ok_or_else(busy)?;
+        error.clone().map_or(Ok(()), Err).or_raise()?;
+        let Some(chunks) = wait(py, chunks.next())? else { return Ok(None) };
+        let list = PyList::empty(py);
+        let mut add = |record: &Record| list.append(converter.record(py, record)?);
+        for chunk in chunks {
+            match chunk {
+                Ok(Chunk::Batch(batch)) => {
+                    let mut added = Ok(());
+                    let each = |record: &Record| {
+                        if added.is_ok() {
+                            added = add(record);
+                        }
+                    };
+                    *error = batch.for_each(each).err();
+                    added?;
+                }
+                Ok(Chunk::Records(records)) => records.iter().try_for_each(&mut add)?,
+                Ok(Chunk::Message(bytes)) => list.append(PyBytes::new(py, &bytes))?,
+                Ok(Chunk::Text(text)) => list.append(text)?,
+                Err(cause) => *error = Some(cause),
+            }
+        }
+        Ok(Some(list))
+    }
+}
+
+#[pyclass(frozen, module = "firehaul._native")]
+pub(crate) struct RawScan(Local<Scan>);
+
+impl RawScan {
+    /// One part, or everything.
+    pub(crate) fn batches(
+        &self,
+        part: Option<String>,
+    ) -> PyResult<BoxStream<'static, Result<Batch, Error>>> {
+        let scan = self.0.get()?.clone();
+        let Some(part) = part.map(Part::try_from).transpose().or_raise()? else {
+            return Ok(scan.batches());
+        };
+        Ok(stream::once(async move { scan.read(part) }).flatten().boxed())
+    }
+}
+
+#[pymethods]
+impl RawScan {
+    #[new]
+    fn new(
+        target: &Target,
+        selection: &Bound<'_, PyAny>,
+        qos: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        let _entered = runtime(qos.py()).enter();
+        let scan = Scan::new(&target.open()?, &parse(selection)?, &parse(qos)?).or_raise()?;
+        Ok(Self(Local::new(scan)))
+    }
+
+    fn plan(&self, py: Python<'_>, wanted: usize) -> PyResult<Vec<String>> {
+        let parts = wait(py, self.0.get()?.plan(wanted))?.or_raise()?;
+        Ok(parts.into_iter().map(String::from).collect())
+    }
+
+    fn records(&self, py: Python<'_>, part: Option<String>) -> PyResult<RawStream> {
+        RawStream::new(py, self.batches(part)?, Chunk::Batch, 1)
+    }
+
+    fn get(&self, py: Python<'_>, keys: Vec<Vec<u8>>) -> PyResult<RawStream> {
+        let _entered = runtime(py).enter();
+        RawStream::new(py, self.0.get()?.get(keys), |(_, records)| Chunk::Records(records), CHUNK)
+    }
+}
+
+#[pyclass(frozen, module = "firehaul._native")]
+pub(crate) struct RawReader(Local<(firestore::Firestore, firestore::Reader)>);
+
+#[pymethods]
+impl RawReader {
+    #[new]
+    fn new(target: &Target, qos: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let _entered = runtime(qos.py()).enter();
+        let Database::Firestore(store) = target.open()? else {
+            return Err(usage(format!("{} is not a firestore:// address", target.address)));
+        };
+        let reader = store.reader(&parse(qos)?).or_raise()?;
+        Ok(Self(Local::new((store, reader))))
+    }
+
+    fn name(&self, path: &str) -> PyResult<String> {
+        Ok(self.0.get()?.0.name(path))
+    }
+
+    /// Makes the read with this name, at an RFC 3339 time if one is given.
+    fn call(
+        &self,
+        py: Python<'_>,
+        method: &str,
+        request: &[u8],
+        at: Option<&str>,
+    ) -> PyResult<RawStream> {
+        fn decode<M: Message + Default>(bytes: &[u8]) -> PyResult<M> {
+            M::decode(bytes).map_err(|cause| usage(format!("the request is malformed: {cause}")))
+        }
+        let _entered = runtime(py).enter();
+        let at = at.map(str::parse).transpose().map_err(usage)?;
+        let reader = &self.0.get()?.1;
+        let reader = at.map_or_else(|| reader.clone(), |time| reader.at(time));
+        match method {
+            "partition_query" => RawStream::messages(py, reader.partition_query(decode(request)?)),
+            "run_query" => RawStream::messages(py, reader.run_query(decode(request)?)),
+            "batch_get_documents" => {
+                RawStream::messages(py, reader.batch_get_documents(decode(request)?))
+            }
+            "list_documents" => RawStream::messages(py, reader.list_documents(decode(request)?)),
+            "list_collection_ids" => {
+                RawStream::new(py, reader.list_collection_ids(decode(request)?), Chunk::Text, CHUNK)
+            }
+            _ => Err(usage(format!("there is no read named {method}"))),
+        }
+    }
+}

@@ -1,0 +1,340 @@
+//! A writer, and bundles of its writes.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker, ready};
+
+use firehaul::bigtable::InTable;
+use firehaul::bigtable::proto::mutate_rows_request::Entry;
+use firehaul::job::Rehearsal;
+use firehaul::{
+    Database, Error, Failure, Invalid, Prepared, QosBuilder, Record, Writable, Writer, firestore,
+};
+use parking_lot::Mutex;
+use prost::Message;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList};
+use tokio::runtime::Handle;
+
+use crate::error::{Raise, failures};
+use crate::input;
+use crate::options::{Target, parse};
+use crate::runtime::{Local, Pending, poll_now, runtime, wait};
+
+const OPT_IN: &str = "a task may run twice, so increments, aggregates, creates and other preconditions \
+    that the first try would break need allow_unsafe=True";
+
+thread_local! {
+    /// Taken while in use, since a value's own code may write too.
+    static SPARE: Cell<Record> = Cell::default();
+}
+
+/// What the handles of one writer share.
+struct Core {
+    writer: Writer,
+    is_table: bool,
+    allow_unsafe: bool,
+    /// By index, until Python takes them.
+    failures: Arc<Mutex<BTreeMap<u64, Failure>>>,
+    runtime: Handle,
+    _rehearsal: Option<Rehearsal>,
+}
+
+/// What one bundle has written since its last flush.
+#[derive(Default)]
+struct Tally {
+    indexes: Vec<Range<u64>>,
+    count: u64,
+    bytes: u64,
+}
+
+/// A whole writer, or one bundle of its writes.
+pub(crate) struct Feed {
+    core: Arc<Core>,
+    tally: Option<Mutex<Tally>>,
+    id_seed: Option<[u8; 16]>,
+    next_serial: AtomicU64,
+}
+
+impl Feed {
+    pub(crate) fn prepare(&self, record: &Record, serial: Option<u64>) -> Prepared {
+        let Some(seed) = self.id_seed else { return self.core.writer.prepare(record) };
+        let serial = serial.unwrap_or_else(|| self.next_serial.fetch_add(1, Relaxed));
+        self.core.writer.prepare_seeded(record, seed, serial)
+    }
+
+    fn prepare_with(
+        &self,
+        serial: Option<u64>,
+        fill: impl FnOnce(&mut Record) -> PyResult<Result<(), Invalid>>,
+    ) -> PyResult<Prepared> {
+        let mut record = SPARE.take();
+        record.clear();
+        let prepared = match fill(&mut record)? {
+            Ok(()) => self.prepare(&record, serial),
+            Err(cause) => Prepared::unreadable(cause, record.to_string()),
+        };
+        SPARE.set(record);
+        Ok(prepared)
+    }
+
+    fn prepare_item(&self, item: &Bound<'_, PyAny>, serial: Option<u64>) -> PyResult<Prepared> {
+        match serialized(item, self.core.is_table)? {
+            None => self.prepare_with(serial, |record| input::fill(record, item, &[])),
+            Some(Ok(bytes)) if self.core.is_table => Ok(self.decode::<Entry>(bytes.as_bytes())),
+            Some(Ok(bytes)) => Ok(self.decode::<firestore::proto::Write>(bytes.as_bytes())),
+            Some(Err(cause)) => Ok(Prepared::unreadable(cause, item.to_string())),
+        }
+    }
+
+    fn decode<M: Message + Default + Writable>(&self, bytes: &[u8]) -> Prepared {
+        match M::decode(bytes) {
+            Ok(message) => self.core.writer.prepare(message),
+            Err(cause) => Prepared::unreadable(
+                Invalid::new(format!("the bytes are not a serialized write: {cause}")),
+                bytes.escape_ascii().to_string(),
+            ),
+        }
+    }
+
+    fn vet(&self, write: Prepared) -> Option<Prepared> {
+        Some(if self.core.allow_unsafe { write } else { write.only_if_repeatable(OPT_IN) })
+    }
+
+    fn poll_write(&self, cx: &Context<'_>, slot: &mut Option<Prepared>) -> Poll<Result<(), Error>> {
+        let size = slot.as_ref().map_or(0, Prepared::size);
+        let index = ready!(self.core.writer.poll_write(cx, slot))?;
+        if let Some(mut tally) = self.tally.as_ref().map(Mutex::lock) {
+            tally.count += 1;
+            tally.bytes += size as u64;
+            match tally.indexes.last_mut() {
+                Some(last) if last.end == index => last.end += 1,
+                _ => tally.indexes.push(index..index + 1),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Queues a write now, or gives the work of doing so when there is room.
+    fn offer(self: &Arc<Self>, py: Python<'_>, write: Prepared) -> PyResult<Option<Pending>> {
+        let mut slot = self.vet(write);
+        if let Poll::Ready(result) =
+            poll_now(py, Waker::noop(), |cx| self.poll_write(cx, &mut slot))
+        {
+            return result.or_raise().map(|()| None);
+        }
+        let feed = self.clone();
+        Ok(Some(Pending::new(poll_fn(move |cx| feed.poll_write(cx, &mut slot)))))
+    }
+}
+
+impl Core {
+    fn take_failures(&self, indexes: &[Range<u64>]) -> Vec<Failure> {
+        let (mut all, mut taken) = (self.failures.lock(), Vec::new());
+        for range in indexes {
+            taken.extend(all.extract_if(range.clone(), |_, _| true).map(|(_, failure)| failure));
+        }
+        taken
+    }
+}
+
+/// The failures of a bundle that was given up would otherwise stay for as long as the writer.
+impl Drop for Feed {
+    fn drop(&mut self) {
+        let indexes = self.tally.take().unwrap_or_default().into_inner().indexes;
+        if !indexes.is_empty() {
+            let core = self.core.clone();
+            self.core.runtime.spawn(async move {
+                let _ = core.writer.flush_only(&indexes).await;
+                core.take_failures(&indexes);
+            });
+        }
+    }
+}
+
+/// The encoding of an item that is bytes, a protobuf message or a proto-plus one.
+fn serialized<'py>(
+    item: &Bound<'py, PyAny>,
+    is_table: bool,
+) -> PyResult<Option<Result<Bound<'py, PyBytes>, Invalid>>> {
+    if item.is_instance_of::<PyDict>() {
+        return Ok(None);
+    }
+    if let Ok(bytes) = item.cast::<PyBytes>() {
+        return Ok(Some(Ok(bytes.clone())));
+    }
+    let (py, class) = (item.py(), item.get_type());
+    let message = match class.get_type().getattr_opt(intern!(py, "pb"))? {
+        Some(unwrap) => unwrap.call1((class, item))?,
+        None if class.hasattr(intern!(py, "SerializeToString"))? => item.clone(),
+        None => return Ok(None),
+    };
+    let name = message.getattr(intern!(py, "DESCRIPTOR"))?.getattr(intern!(py, "full_name"))?;
+    let wanted = match is_table {
+        true => "google.bigtable.v2.MutateRowsRequest.Entry",
+        false => "google.firestore.v1.Write",
+    };
+    if name.extract::<&str>()? != wanted {
+        return Ok(Some(Err(Invalid::new(format!("the message is a {name}, not a {wanted}")))));
+    }
+    Ok(Some(Ok(message.call_method0(intern!(py, "SerializeToString"))?.cast_into()?)))
+}
+
+/// A method that gives a `Pending` has not finished until that has.
+#[pyclass(frozen, module = "firehaul._native")]
+pub(crate) struct RawWriter(pub(crate) Local<Arc<Feed>>);
+
+impl RawWriter {
+    fn of(core: Arc<Core>, tally: Option<Mutex<Tally>>, id_seed: Option<[u8; 16]>) -> Self {
+        Self(Local::new(Arc::new(Feed { core, tally, id_seed, next_serial: 0.into() })))
+    }
+
+    fn writer(&self) -> PyResult<&Writer> {
+        Ok(&self.0.get()?.core.writer)
+    }
+}
+
+#[pymethods]
+impl RawWriter {
+    /// Unless it `collects` failures, the first one stops it.
+    #[new]
+    fn new(
+        target: &Target,
+        rules: &Bound<'_, PyAny>,
+        qos: &Bound<'_, PyAny>,
+        collects: bool,
+        allow_unsafe: bool,
+        rehearse: bool,
+    ) -> PyResult<Self> {
+        let (py, qos) = (qos.py(), parse::<QosBuilder>(qos)?);
+        let start = || Rehearsal::start(target.address.clone(), &target.settings, &qos);
+        let rehearsal = rehearse.then(|| wait(py, start())?.or_raise()).transpose()?;
+        let _entered = runtime(py).enter();
+        let (database, qos) = match &rehearsal {
+            Some(rehearsal) => (rehearsal.target(), rehearsal.qos()),
+            None => (target.open()?, qos),
+        };
+        let is_table = matches!(database, Database::Bigtable(_));
+        let mut builder = Writer::builder(database).qos(qos).rules(parse(rules)?);
+        let failures = Arc::new(Mutex::new(BTreeMap::new()));
+        if collects {
+            let failures = failures.clone();
+            builder = builder.on_failure(move |failure| {
+                failures.lock().insert(failure.index(), failure);
+            });
+        }
+        let (writer, runtime) = (builder.start().or_raise()?, Handle::current());
+        let core =
+            Core { writer, is_table, allow_unsafe, failures, runtime, _rehearsal: rehearsal };
+        Ok(Self::of(Arc::new(core), None, None))
+    }
+
+    /// A handle that keeps count of its own writes.
+    fn bundle(&self, id_seed: Option<[u8; 16]>) -> PyResult<Self> {
+        Ok(Self::of(self.0.get()?.core.clone(), Some(Mutex::default()), id_seed))
+    }
+
+    fn write(
+        &self,
+        item: &Bound<'_, PyAny>,
+        table: Option<&str>,
+        serial: Option<u64>,
+    ) -> PyResult<Option<Pending>> {
+        let feed = self.0.get()?;
+        let mut write = feed.prepare_item(item, serial)?;
+        if let Some(table) = table {
+            write = feed.core.writer.prepare(InTable(table.into(), write));
+        }
+        feed.offer(item.py(), write)
+    }
+
+    fn write_keyed(
+        &self,
+        op: &str,
+        key: &Bound<'_, PyAny>,
+        fields: &Bound<'_, PyAny>,
+    ) -> PyResult<Option<Pending>> {
+        let feed = self.0.get()?;
+        let write = feed.prepare_with(None, |record| {
+            let key_field = if feed.core.is_table { "__key__" } else { "__name__" };
+            let is_keyed = match key.is_none() {
+                true => Err(Invalid::new("the key is None")),
+                false => input::push(record, key_field, key)?,
+            };
+            record.push("__op__", op);
+            // The arguments prevail over those of a record that was read elsewhere.
+            Ok(is_keyed.and(input::fill(record, fields, &[key_field, "__op__"])?))
+        })?;
+        feed.offer(key.py(), write)
+    }
+
+    fn flush(&self) -> PyResult<Pending> {
+        let writer = self.writer()?.clone();
+        let own = self.0.get()?.tally.as_ref().map(|tally| tally.lock().indexes.clone());
+        Ok(Pending::new(async move {
+            match own {
+                Some(indexes) => writer.flush_only(&indexes).await,
+                None => writer.flush().await,
+            }
+        }))
+    }
+
+    fn close(&self) -> PyResult<Pending> {
+        let writer = self.writer()?.clone();
+        Ok(Pending::new(async move { writer.close().await.map(drop) }))
+    }
+
+    fn abort(&self) -> PyResult<()> {
+        self.writer().map(Writer::abort)
+    }
+
+    fn is_open(&self) -> bool {
+        self.writer().is_ok_and(Writer::is_open)
+    }
+
+    fn has_failures(&self) -> PyResult<bool> {
+        Ok(!self.0.get()?.core.failures.lock().is_empty())
+    }
+
+    fn take_failures<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let taken = std::mem::take(&mut *self.0.get()?.core.failures.lock());
+        failures(py, &Vec::from_iter(taken.into_values()))
+    }
+
+    /// A flushed bundle's count and bytes written, and its failures. It then starts again from nothing.
+    fn settle<'py>(&self, py: Python<'py>) -> PyResult<(u64, u64, Bound<'py, PyList>)> {
+        let feed = self.0.get()?;
+        let tally =
+            feed.tally.as_ref().map(|it| std::mem::take(&mut *it.lock())).unwrap_or_default();
+        let failed = feed.core.take_failures(&tally.indexes);
+        let failed_bytes: u64 = failed.iter().map(|failure| failure.size() as u64).sum();
+        Ok((tally.count - failed.len() as u64, tally.bytes - failed_bytes, failures(py, &failed)?))
+    }
+
+    fn summary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(pythonize::pythonize(py, &self.writer()?.summary())?)
+    }
+
+    fn metrics<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let (status, all) = (self.writer()?.status(), self.summary(py)?);
+        macro_rules! put {
+            ($from:ident: $($name:ident),*; $($time:ident),*) => {
+                $(all.set_item(stringify!($name), $from.$name)?;)*
+                $(all.set_item(concat!(stringify!($time), "_seconds"), $from.$time.as_secs_f64())?;)*
+            };
+        }
+        put!(status: refused, requests_in_flight, buffered_count, buffered_bytes, rate, window,
+            batch_size, ramp_up_budget; throttled, latency);
+        all.set_item("limit", status.limit.to_string())?;
+        if let Some(inner) = status.diagnostics {
+            put!(inner: batch_target_count, sampled_writes, sampled_successes, throttle_rate,
+                background_refusals; latency_per_write, ramp_up_throttled, overload_throttled);
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,74 @@
+"""Moves data in and out of Firestore and Bigtable as fast as the database will take it.
+
+`write` takes dicts or a table, a `Writer` takes one write at a time, and `read` gives dicts or a
+table. `firehaul.worker` is for connectors, whose tasks share one writer in each process.
+"""
+
+from firehaul._limit import Permit, RateLimiter, rate_limited
+from firehaul._native import VERSION
+from firehaul._options import ConnectionOptions, QosOptions, ReadOptions, WriteOptions
+from firehaul._outcomes import (
+    ClosedError,
+    FailedWritesError,
+    FirehaulError,
+    GaveUpError,
+    ServiceError,
+    Summary,
+    UsageError,
+    WriteFailure,
+    WriteSuccessSummary,
+)
+from firehaul._reader import FirestoreReader
+from firehaul._sandbox import Sandbox
+from firehaul._scan import Scan, read
+from firehaul._values import (
+    DELETE_FIELD,
+    SERVER_TIMESTAMP,
+    ArrayRemove,
+    ArrayUnion,
+    GeoPoint,
+    Increment,
+    Maximum,
+    Minimum,
+    Reference,
+    Vector,
+)
+from firehaul._writer import AsyncWriter, Writer, write
+
+__version__ = VERSION
+
+__all__ = [
+    "DELETE_FIELD",
+    "SERVER_TIMESTAMP",
+    "ArrayRemove",
+    "ArrayUnion",
+    "AsyncWriter",
+    "ClosedError",
+    "ConnectionOptions",
+    "FailedWritesError",
+    "FirehaulError",
+    "FirestoreReader",
+    "GaveUpError",
+    "GeoPoint",
+    "Increment",
+    "Maximum",
+    "Minimum",
+    "Permit",
+    "QosOptions",
+    "RateLimiter",
+    "ReadOptions",
+    "Reference",
+    "Sandbox",
+    "Scan",
+    "ServiceError",
+    "Summary",
+    "UsageError",
+    "Vector",
+    "WriteFailure",
+    "WriteOptions",
+    "WriteSuccessSummary",
+    "Writer",
+    "rate_limited",
+    "read",
+    "write",
+]

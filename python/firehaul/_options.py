@@ -1,0 +1,217 @@
+"""The keywords, and their way to the extension, which checks them."""
+
+import base64
+import json
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, TypedDict
+
+from firehaul import _native
+from firehaul._outcomes import UsageError
+
+Duration = timedelta | float | str
+"""A timedelta, seconds, or text such as `"50ms"`."""
+
+FieldPath = str | Sequence[str]
+"""Names joined by dots, or a tuple of literal names."""
+
+Filter = tuple[FieldPath, str, Any] | str
+Order = tuple[FieldPath, str] | str
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class ConnectionOptions(TypedDict, total=False):
+    """How to reach a store."""
+
+    project: str | None
+    """For an address that names none."""
+    credentials: Any
+    """A `google.auth` credentials object, in place of Application Default Credentials."""
+    emulator: str | None
+    endpoint: str | None
+    app_profile: str | None
+    create_table: bool | None
+
+
+class QosOptions(TypedDict, total=False):
+    """Pacing, batching, retries and order. `None` means the default."""
+
+    ordering: Literal["per-key", "none"] | None
+    rate: float | None
+    max_parallelism: int | None
+    ramp_up: bool | None
+    request_timeout: Duration | None
+    give_up_after: Duration | None
+    max_attempts: int | None
+    initial_backoff: Duration | None
+    sample_period: Duration | None
+    sample_period_bucket_size: Duration | None
+    overload_ratio: float | None
+    throttle_duration: Duration | None
+    batch_initial_count: int | None
+    batch_max_count: int | None
+    batch_max_bytes: int | str | None
+    batch_target_latency: Duration | None
+    hint_max_num_workers: int | None
+    report_diagnostic_metrics: bool | None
+    buffer_max_count: int | None
+    buffer_max_bytes: int | str | None
+
+
+class ReaderOptions(ConnectionOptions, QosOptions, total=False):
+    """The keywords of every reader and writer."""
+
+
+class _Rules(TypedDict, total=False):
+    id: str | None
+    auto_id: bool | None
+    op: Literal["set", "merge", "create", "update", "delete"] | None
+    family: str | None
+    timestamp: datetime | int | None
+
+
+class WriteOptions(ReaderOptions, _Rules, total=False):
+    """The keywords of a writer. They mean what the command's flags do."""
+
+
+class _Selection(TypedDict, total=False):
+    where: Sequence[Filter] | Filter | None
+    order_by: list[Order] | Order | None
+    limit: int | None
+    select: Sequence[FieldPath] | str | None
+    group: bool | None
+    shallow: bool | None
+    at: datetime | str | None
+    prefix: str | bytes | None
+    start: str | bytes | None
+    end: str | bytes | None
+    family: Sequence[str] | str | None
+    latest: bool | None
+    with_update_time: bool | None
+    keys_only: bool | None
+
+
+class ReadOptions(ReaderOptions, _Selection, total=False):
+    """The keywords of a scan. They mean what the command's flags do."""
+
+
+class Keywords:
+    """Hands out a call's keywords, group by group."""
+
+    def __init__(self, given: Mapping[str, Any], known: type) -> None:
+        if unknown := sorted(given.keys() - known.__annotations__.keys()):
+            names = ", ".join(sorted(known.__annotations__))
+            raise UsageError(f"there is no option {unknown[0]!r}; there are {names}")
+        self._given = {name: value for name, value in given.items() if value is not None}
+
+    def _group(self, group: type, **spellings: Callable[[Any], Any]) -> dict[str, Any]:
+        return {
+            name: spellings.get(name, _plain)(value)
+            for name, value in self._given.items()
+            if name in group.__annotations__
+        }
+
+    def target(self, address: str) -> _native.Target:
+        connection = self._group(ConnectionOptions, credentials=_headers_from)
+        headers = connection.pop("credentials", None)
+        return _native.Target(address, connection, headers)
+
+    def qos(self) -> dict[str, Any]:
+        return self._group(QosOptions)
+
+    def rules(self) -> dict[str, Any]:
+        return self._group(_Rules, timestamp=_micros)
+
+    def selection(self) -> dict[str, Any]:
+        return self._group(
+            _Selection,
+            where=_filters,
+            order_by=_orders,
+            select=lambda paths: [paths] if isinstance(paths, str) else _fields(paths),
+            family=lambda names: [names] if isinstance(names, str) else list(names),
+            at=time_text,
+            prefix=_key,
+            start=_key,
+            end=_key,
+        )
+
+
+def _plain(value: Any) -> Any:
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _micros(time: datetime | int) -> int:
+    if not isinstance(time, datetime):
+        return time
+    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def _json(value: Any) -> str:
+    return _native.to_json({"value": value}).removeprefix('{"value":').removesuffix("}")
+
+
+def time_text(time: datetime | str) -> str:
+    return json.loads(_json(time))["__timestamp__"] if isinstance(time, datetime) else time
+
+
+def _key(key: str | bytes) -> str:
+    return "__base64__" + base64.b64encode(key.encode() if isinstance(key, str) else key).decode()
+
+
+def _path(path: FieldPath) -> str:
+    if isinstance(path, str) and "`" in path:
+        return path
+    names = path.split(".") if isinstance(path, str) else path
+    return ".".join("`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`" for name in names)
+
+
+def _fields(paths: Sequence[FieldPath]) -> list[str]:
+    return [_path(path) for path in paths] or ["__name__"]
+
+
+def _filters(given: Any) -> list[str]:
+    is_one = isinstance(given, str) or (
+        isinstance(given, tuple) and len(given) == 3 and isinstance(given[1], str)
+    )
+    return [_filter(one) for one in ([given] if is_one else given)]
+
+
+def _filter(given: Filter) -> str:
+    match given:
+        case str():
+            return given
+        case (path, str(operator), value):
+            # Google's client spells some operators with underscores.
+            return f"{_path(path)} {operator.replace('_', '-')} {_json(value)}"
+    raise UsageError(f"a filter is (field, operator, value) or text, not {given!r}")
+
+
+def _orders(given: list[Order] | Order) -> list[str]:
+    orders = given if isinstance(given, list) else [given]
+    return [one if isinstance(one, str) else _order(*one) for one in orders]
+
+
+def _order(path: FieldPath, direction: str = "asc") -> str:
+    return f"{_path(path)} {direction.lower().removesuffix('ending')}"
+
+
+def _headers_from(credentials: Any) -> Callable[[], dict[str, str]]:
+    if not hasattr(credentials, "before_request"):
+        kind = type(credentials).__name__
+        raise UsageError(f"credentials must be a google.auth credentials object, not {kind}")
+    from google.auth.transport.requests import Request
+
+    if getattr(credentials, "requires_scopes", False):
+        credentials = credentials.with_scopes(_SCOPES)
+    request, one_refresh = Request(), threading.Lock()
+
+    def headers() -> dict[str, str]:
+        given: dict[str, str] = {}
+        with one_refresh:
+            credentials.before_request(request, "POST", "https://www.googleapis.com/", given)
+        return given
+
+    return headers

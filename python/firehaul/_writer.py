@@ -1,0 +1,266 @@
+"""Writers, blocking and for asyncio."""
+
+import atexit
+import contextlib
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterable, Callable
+from typing import Any, Self, Unpack
+
+from firehaul import _native
+from firehaul._feed import Feed, Key, steps
+from firehaul._options import Keywords, WriteOptions
+from firehaul._outcomes import FailedWritesError, FirehaulError, Summary, WriteFailure
+from firehaul._waiting import wait, wait_async
+
+FailureHandler = Callable[[WriteFailure], object]
+
+# How long requests in flight get to be answered after Ctrl-C, so that the counts can be final.
+_GRACE_SECONDS = 1.0
+
+_unclosed: set["_Base"] = set()
+os.register_at_fork(after_in_child=_unclosed.clear)
+
+
+@atexit.register
+def _close_all() -> None:
+    with contextlib.ExitStack() as stack:
+        for writer in list(_unclosed):
+            stack.callback(writer._close)
+
+
+class _Base:
+    def __init__(
+        self,
+        address: str,
+        *,
+        on_failure: FailureHandler | None = None,
+        allow_unsafe: bool = True,
+        rehearse: bool = False,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        given = Keywords(options, WriteOptions)
+        self._raw = _native.RawWriter(
+            given.target(address),
+            given.rules(),
+            given.qos(),
+            on_failure is not None,
+            allow_unsafe,
+            rehearse,
+        )
+        self._on_failure = on_failure
+        self._failures: deque[WriteFailure] = deque()
+        self._turn = threading.RLock()
+        self._is_handling = False
+        _unclosed.add(self)
+
+    @property
+    def summary(self) -> Summary:
+        """The counts so far."""
+        return Summary(**self._raw.summary())
+
+    def metrics(self) -> dict[str, Any]:
+        """The counts, the pace, the buffer, and what limits the writer right now."""
+        return self._raw.metrics()
+
+    def abort(self) -> None:
+        """Sends nothing more. `close` then waits for the requests in flight, and raises."""
+        self._raw.abort()
+
+    def _handle_failures(self) -> None:
+        if self._raw.has_failures():
+            self._run_handler()
+
+    def _run_handler(self) -> None:
+        with self._turn:
+            # A handler that writes comes back here. The loop that called it takes what is new.
+            while not self._is_handling and self._on_failure:
+                self._failures.extend(self._raw.take_failures())
+                if not self._failures:
+                    return
+                self._is_handling = True
+                try:
+                    self._on_failure(self._failures[0])
+                    self._failures.popleft()
+                except BaseException:
+                    self._on_failure = None
+                    self._raw.abort()
+                    raise
+                finally:
+                    self._is_handling = False
+
+    def _explain(self, error: FirehaulError) -> FirehaulError:
+        """The error of a stopped writer, with its counts and any failures that no handler took."""
+        _unclosed.discard(self)
+        self._run_handler()
+        self._failures.extend(self._raw.take_failures())
+        if self._failures and not self._is_handling:
+            cause, error = error, FailedWritesError.of(self._failures)
+            error.__cause__ = cause
+        error.summary = self.summary
+        return error
+
+    def _finish(self, pending: _native.Pending | None) -> None:
+        try:
+            wait(pending, self._handle_failures)
+        except FirehaulError as error:
+            raise self._explain(error)  # noqa: B904 - it keeps its own cause
+        self._handle_failures()
+
+    def _close(self) -> Summary:
+        # Flushing first lets a handler write, as when it mends a record.
+        while self._on_failure and self._raw.is_open():
+            taken = self.summary.read
+            self._finish(self._raw.flush())
+            self._run_handler()
+            if taken == self.summary.read:
+                break
+        self._finish(self._raw.close())
+        self._run_handler()
+        _unclosed.discard(self)
+        return self.summary
+
+    def _give_up(self, reason: BaseException) -> None:
+        """Stops at once, and notes on the exception how far the writer got."""
+        _unclosed.discard(self)
+        self._raw.abort()
+        pending, deadline = self._raw.close(), time.monotonic() + _GRACE_SECONDS
+        with contextlib.suppress(FirehaulError):
+            while not pending.wait() and time.monotonic() < deadline:
+                pass
+        self._run_handler()
+        reason.add_note(f"firehaul stopped at {self.summary}")
+
+
+class Writer(_Base, Feed):
+    """Writes to Firestore or Bigtable: batched, paced, retried, and in order for each key.
+
+    A write is known to have landed only when `flush` or `close` returns. Threads can share it.
+
+    Args:
+        on_failure: Gets each write that failed or is in doubt, and the writer goes on. It runs
+            inside the writer's own methods, on the caller's thread. Without it, the first such
+            write stops the writer with `FailedWritesError`.
+        allow_unsafe: If false, a write that is unsafe to repeat fails before it is sent.
+        rehearse: Sends the writes to an embedded sandbox, which checks and discards them.
+    """
+
+    def flush(self) -> None:
+        """Waits until every write so far is written, or has been through `on_failure`."""
+        self._finish(self._raw.flush())
+        self._run_handler()
+
+    def close(self) -> Summary:
+        """Takes no more writes, and waits for the outcome of all."""
+        return self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._give_up(error)
+        elif error is not None and not self._raw.is_open():
+            # The error is the writer's own, or its handler's.
+            self._give_up(error)
+        else:
+            try:
+                self._close()
+            except BaseException as late:
+                self._give_up(late)
+                raise
+
+
+class AsyncWriter(_Base):
+    """A `Writer` whose waits do not block the event loop. A cancelled write is not taken."""
+
+    async def _finish_async(self, pending: _native.Pending | None) -> None:
+        try:
+            await wait_async(pending, self._handle_failures)
+        except FirehaulError as error:
+            raise self._explain(error)  # noqa: B904 - it keeps its own cause
+        self._handle_failures()
+
+    async def write(self, record: Any, *, table: str | None = None) -> None:
+        """As `Writer.write`."""
+        await self._finish_async(self._raw.write(record, table, None))
+
+    async def write_all(self, records: Any) -> None:
+        """As `Writer.write_all`, and takes an async iterable too."""
+        import asyncio
+
+        if isinstance(records, AsyncIterable):
+            async for record in records:
+                await self.write(record)
+            return
+        for pending in steps(self._raw, records):
+            await self._finish_async(pending)
+            await asyncio.sleep(0)
+
+    async def set(self, key: Key, fields: Any) -> None:
+        """As `Writer.set`."""
+        await self._finish_async(self._raw.write_keyed("set", key, fields))
+
+    async def merge(self, key: Key, fields: Any) -> None:
+        """As `Writer.merge`."""
+        await self._finish_async(self._raw.write_keyed("merge", key, fields))
+
+    async def create(self, key: Key, fields: Any) -> None:
+        """As `Writer.create`."""
+        await self._finish_async(self._raw.write_keyed("create", key, fields))
+
+    async def update(self, key: Key, fields: Any) -> None:
+        """As `Writer.update`."""
+        await self._finish_async(self._raw.write_keyed("update", key, fields))
+
+    async def delete(self, key: Key) -> None:
+        """As `Writer.delete`."""
+        await self._finish_async(self._raw.write_keyed("delete", key, {}))
+
+    async def flush(self) -> None:
+        """As `Writer.flush`."""
+        await self._finish_async(self._raw.flush())
+        self._run_handler()
+
+    async def close(self) -> Summary:
+        """As `Writer.close`."""
+        await self._finish_async(self._raw.close())
+        return self._close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        import asyncio
+
+        is_interrupt = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
+        if error is not None and (is_interrupt or not self._raw.is_open()):
+            await asyncio.to_thread(self._give_up, error)
+            return
+        try:
+            await self.close()
+        except BaseException as late:
+            await asyncio.to_thread(self._give_up, late)
+            raise
+
+
+def write(
+    address: str,
+    records: Any,
+    *,
+    on_failure: FailureHandler | None = None,
+    allow_unsafe: bool = True,
+    rehearse: bool = False,
+    **options: Unpack[WriteOptions],
+) -> Summary:
+    """Writes an iterable of records, or an Arrow, pandas or Polars table, and waits for them all.
+
+    The keywords are those of `Writer`.
+    """
+    with Writer(
+        address, on_failure=on_failure, allow_unsafe=allow_unsafe, rehearse=rehearse, **options
+    ) as writer:
+        writer.write_all(records)
+    return writer.summary
