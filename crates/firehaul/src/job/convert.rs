@@ -16,7 +16,7 @@ use super::{Input, Monitor, Options, Output, Progress};
 use crate::format::{Writing, malformed};
 use crate::{Error, Format, Summary};
 
-/// The output's length, and how many records are in it.
+/// The output so far, and how many records are in it.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Saved {
     draft: Extent,
