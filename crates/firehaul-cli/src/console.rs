@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use firehaul::Address;
@@ -13,14 +14,29 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 /// The rate shown is the mean over this long.
 const RATE_WINDOW_SECONDS: f64 = 5.0;
 
+/// There is one standard error, so all that is printed there must know of one bar.
+static BAR: LazyLock<ProgressBar> =
+    LazyLock::new(|| ProgressBar::no_length().with_style(style("")));
+
 #[derive(Clone)]
 pub(crate) struct Console {
     bar: ProgressBar,
+    heading: Arc<OnceLock<String>>,
 }
 
 impl Console {
     pub(crate) fn new() -> Self {
-        Self { bar: ProgressBar::no_length().with_style(style("")) }
+        Self { bar: BAR.clone(), heading: Arc::default() }
+    }
+
+    /// Says what the job is about to do, and where.
+    pub(crate) fn announce(&self, heading: impl Display) {
+        self.say(&heading);
+        self.heading.get_or_init(|| heading.to_string());
+    }
+
+    pub(crate) fn heading(&self) -> Option<&str> {
+        self.heading.get().map(String::as_str)
     }
 
     /// Prints a line. A message may quote data, which must not be able to drive the terminal.
@@ -29,6 +45,14 @@ impl Console {
             message.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}") + "\n";
         // A closed standard error is no reason to stop a job.
         let _ = self.bar.suspend(|| std::io::stderr().write_all(line.as_bytes()));
+        self.park_cursor();
+    }
+
+    /// The bar fills its line. At the end of it, the echo of Ctrl-C would wrap, and strand the bar above.
+    fn park_cursor(&self) {
+        if !self.bar.is_hidden() {
+            let _ = std::io::stderr().write_all(b"\r");
+        }
     }
 
     pub(crate) fn say_nothing_at(&self, address: &Address, is_filtered: bool) {
@@ -60,7 +84,7 @@ impl Console {
         {
             parts.push(format!("ETA {}", rounded(left.max(Duration::from_secs(1)))));
         }
-        parts.extend(progress.status.map(|status| format!("limited by {}", status.limit)));
+        parts.extend(progress.limit.map(|limit| format!("limited by {limit}")));
         let message = parts.join(", ");
         match total {
             Some(total) if self.bar.is_hidden() => {
@@ -79,6 +103,7 @@ impl Console {
                 });
                 self.bar.set_message(message);
                 self.bar.tick();
+                self.park_cursor();
             }
         }
     }

@@ -65,7 +65,7 @@ impl Export {
             ));
         }
         let source = self.job.connection.open(&self.address)?;
-        console.say(format_args!("Exporting from {source}"));
+        console.announce(format_args!("Exporting from {source}"));
         let address = source.address().clone();
         if job::export(source, &self.selection, output, &options, monitor).await?.read == 0 {
             console.say_nothing_at(&address, self.selection != Selection::default());
@@ -80,7 +80,7 @@ impl Export {
                 self.address
             )));
         }
-        run.console.say(format_args!("Converting {} to {output}", self.address));
+        run.console.announce(format_args!("Converting {} to {output}", self.address));
         let inputs = vec![PathBuf::from(&self.address).into()];
         job::convert(inputs, self.from_format, output, options, &run.monitor).await.map(drop)
     }

@@ -48,6 +48,12 @@ pub(crate) struct JobFlags {
     /// Print the summary as JSON on standard output
     #[arg(long)]
     pub(crate) json: bool,
+    /// Write a page with the summary, throughput, refusals, latency and the binding limit over time
+    #[arg(long, value_name = "FILE.html")]
+    pub(crate) report: Option<PathBuf>,
+    /// Serve metrics for Prometheus at this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) metrics_addr: Option<String>,
     #[command(flatten)]
     pub(crate) connection: ConnectionFlags,
 }

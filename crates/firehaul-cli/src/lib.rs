@@ -4,7 +4,10 @@ mod console;
 mod export;
 mod flags;
 mod import;
+mod logs;
 mod look;
+mod prometheus;
+mod report;
 mod run;
 mod sandbox;
 mod signals;
@@ -24,6 +27,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logs: logs::LogFlags,
 }
 
 const AFTER_HELP: &str = "\
@@ -49,7 +54,8 @@ static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// Runs the command as a process's whole work, and gives its exit status. The first argument is its name.
 pub fn main(arguments: Vec<OsString>) -> u8 {
-    let command = Cli::parse_from(ARGUMENTS.get_or_init(|| arguments)).command;
+    let Cli { command, logs } = Cli::parse_from(ARGUMENTS.get_or_init(|| arguments));
+    logs.start();
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let job = runtime.spawn(async {
         match command {

@@ -1,15 +1,20 @@
 //! Seeing a job through: progress, signals, the summary and the exit status.
 
+use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use clap::Args;
 use firehaul::job::{Monitor, Progress};
-use firehaul::{Error, Summary};
+use firehaul::{Error, QosBuilder, Summary};
+use futures::future::OptionFuture;
 use indicatif::HumanCount;
 
 use crate::console::{Console, Meter, counted, rounded, shell_word};
 use crate::flags::JobFlags;
+use crate::prometheus;
+use crate::report::Report;
 use crate::signals::Signals;
 
 #[derive(Clone, Copy)]
@@ -40,13 +45,21 @@ impl Run {
         dead_letter: Option<&Path>,
         job: impl FnOnce(Self) -> Job,
     ) -> Exit {
-        let result = self.watch(job(self.clone())).await;
+        let report = match self.observe(flags).await {
+            Ok(report) => report,
+            Err(error) => return self.explain(&error),
+        };
+        let result = self.watch(job(self.clone()), report.as_ref()).await;
         let Progress { summary, carried_over, .. } = self.monitor.progress();
         let has_failures = summary.failed + summary.in_doubt > 0;
         let (verb, exit) = match result.as_ref().map_err(|error| self.explain(error)) {
             Ok(()) if has_failures => ("Finished", Exit::Incomplete),
             Ok(()) => ("Done", Exit::Done),
-            Err(exit @ (Exit::Usage | Exit::Done)) => return exit,
+            Err(Exit::Usage) => return Exit::Usage,
+            Err(Exit::Done) => {
+                self.save(report.as_ref(), "Done", None);
+                return Exit::Done;
+            }
             Err(Exit::Interrupted) => ("Interrupted", Exit::Interrupted),
             Err(exit) => ("Stopped", exit),
         };
@@ -61,6 +74,8 @@ impl Run {
             self.console
                 .say(format_args!("The records that were not written are in {}.", path.display()));
         }
+        let cause = result.as_ref().err().filter(|error| !matches!(error, Error::Interrupted));
+        self.save(report.as_ref(), verb, cause);
         if let Err(error) = &result {
             self.say_how_to_go_on(
                 flags,
@@ -73,6 +88,28 @@ impl Run {
             let _ = writeln!(std::io::stdout(), "{line}");
         }
         exit
+    }
+
+    /// Sets up what the flags ask for, and nothing else.
+    async fn observe(&self, flags: &JobFlags) -> Result<Option<Report>, Error> {
+        if let Some(address) = &flags.metrics_addr {
+            let bound = prometheus::serve(address).await;
+            let bound = bound
+                .map_err(|cause| Error::Usage(format!("--metrics-addr {address}: {cause}")))?;
+            self.console.say(format_args!("Metrics are at http://{bound}/metrics"));
+        }
+        flags.report.as_deref().map(|path| Report::open(path, self)).transpose()
+    }
+
+    /// The exit status is about the records, so a report that fails does not change it.
+    fn save(&self, report: Option<&Report>, state: &str, cause: Option<&Error>) {
+        let Some(report) = report else { return };
+        match report.save(state, cause) {
+            Ok(()) => {
+                self.console.say(format_args!("The report is in {}.", report.named.display()))
+            }
+            Err(error) => self.console.say(format_args!("The report was not written: {error}")),
+        }
     }
 
     /// Prints an error, and gives the exit status that it calls for.
@@ -90,7 +127,10 @@ impl Run {
             {
                 Exit::Interrupted
             }
-            Error::Usage(_) => Exit::Usage,
+            Error::Usage(message) => {
+                self.console.say(format_args!("error: {}", with_flag(message)));
+                return Exit::Usage;
+            }
             _ => Exit::Stopped,
         };
         self.console.say(format_args!("error: {error}"));
@@ -98,7 +138,7 @@ impl Run {
     }
 
     /// The first signal lets the job drain, and the second ends the process.
-    async fn watch<T>(&self, job: impl Future<Output = T>) -> T {
+    async fn watch<T>(&self, job: impl Future<Output = T>, report: Option<&Report>) -> T {
         let mut signals = Signals::new();
         let on_signals = async {
             signals.next().await;
@@ -106,6 +146,8 @@ impl Run {
                 .say("Stopping after the requests in flight. Press Ctrl-C again to quit at once.");
             self.monitor.interrupt();
             signals.next().await;
+            self.console.clear_progress();
+            self.save(report, "Interrupted", None);
             std::process::exit(Exit::Interrupted as i32)
         };
         let show_progress = async {
@@ -115,7 +157,12 @@ impl Run {
                 self.console.show(&self.monitor.progress(), &mut meter);
             }
         };
-        let result = tokio::select! { result = job => result, never = on_signals => never, never = show_progress => never };
+        let result = tokio::select! {
+            result = job => result,
+            never = on_signals => never,
+            never = show_progress => never,
+            Some(never) = OptionFuture::from(report.map(Report::follow)) => match never {},
+        };
         self.console.clear_progress();
         result
     }
@@ -127,8 +174,7 @@ impl Run {
         if self.monitor.checkpoint().is_none() {
             return;
         }
-        let mut words: Vec<_> =
-            crate::ARGUMENTS.wait().iter().map(|word| shell_word(word)).collect();
+        let mut words: Vec<_> = arguments().iter().map(|word| shell_word(word)).collect();
         let mut added = Vec::from_iter((!flags.resume).then_some("--resume"));
         if needs_dead_letter {
             added.extend(["--dead-letter", "failed.jsonl"]);
@@ -138,6 +184,21 @@ impl Run {
         words.splice(end..end, added.into_iter().map(String::from));
         self.console.say(format_args!("To go on from here:\n  {}", words.join(" ")));
     }
+}
+
+/// The command line, from the command's own name on.
+pub(crate) fn arguments() -> &'static [OsString] {
+    crate::ARGUMENTS.wait()
+}
+
+/// The library begins a range error with the option's name, which here is a flag.
+fn with_flag(message: &str) -> String {
+    let options = QosBuilder::augment_args(clap::Command::new(""));
+    let respell = |option: &clap::Arg| {
+        let rest = message.strip_prefix(option.get_id().as_str())?.strip_prefix(" must ")?;
+        Some(format!("--{} must {rest}", option.get_long()?))
+    };
+    options.get_arguments().find_map(respell).unwrap_or_else(|| message.into())
 }
 
 fn describe(summary: &Summary) -> String {

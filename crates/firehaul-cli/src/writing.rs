@@ -41,14 +41,14 @@ impl WriteFlags {
             options.on_failure =
                 self.dead_letter.as_ref().map(|_| show_failures(console, FAILURES_SHOWN));
             let target = Database::open_with(address, &settings)?;
-            console.say(format_args!("{doing} {target}"));
+            console.announce(format_args!("{doing} {target}"));
             return job(target, options).await.map(drop);
         }
         let rehearsal = Rehearsal::start(address, &settings, &options.qos).await?;
         options.qos = rehearsal.qos();
         options.checkpoint = Checkpointing::Off;
         options.on_failure = Some(show_failures(console, u64::MAX));
-        console.say(format_args!(
+        console.announce(format_args!(
             "{doing} {} on the embedded sandbox, as a rehearsal",
             rehearsal.target().address()
         ));

@@ -23,6 +23,7 @@ pub mod firestore;
 mod format;
 pub mod job;
 mod limit;
+mod metrics;
 mod read;
 mod record;
 mod store;
@@ -41,6 +42,7 @@ pub use self::error::{Error, Status};
 pub use self::firestore::Firestore;
 pub use self::format::{Format, FormatOptions};
 pub use self::limit::{Permit, RateLimiter};
+pub use self::metrics::{Distribution, Metrics};
 pub use self::read::{Batch, Found, Part, Scan, Selection, Snapshot};
 pub use self::record::{
     Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector,

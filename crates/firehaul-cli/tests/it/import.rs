@@ -140,10 +140,10 @@ fn a_bigtable_rehearsal_counts_records_and_speaks_of_no_bill() {
 fn wrong_usage_exits_2_and_names_the_option_and_its_range() {
     let scene = Scene::new();
     for (flags, words) in [
-        ("--max-attempts 9", "max_attempts must be from 1 to 5"),
-        ("--batch-max-count 501", "batch_max_count must be from 1 to 500"),
-        ("--initial-backoff 3m", "initial_backoff must be from 1ms to 2m"),
-        ("--overload-ratio 2 --rehearse", "overload_ratio must be from 1 to 1.5"),
+        ("--max-attempts 9", "--max-attempts must be from 1 to 5"),
+        ("--batch-max-count 501", "--batch-max-count must be from 1 to 500"),
+        ("--initial-backoff 3m", "--initial-backoff must be from 1ms to 2m"),
+        ("--overload-ratio 2 --rehearse", "--overload-ratio must be from 1 to 1.5"),
         ("--ordering random", "per-key or none"),
         ("--op upsert", "set, merge, create, update or delete"),
         ("--endpoint http://127.0.0.1:9", "plain text"),

@@ -8,6 +8,8 @@ mod export;
 mod import;
 mod look;
 #[cfg(unix)]
+mod monitoring;
+#[cfg(unix)]
 mod resume;
 #[cfg(unix)]
 mod running;
@@ -15,3 +17,4 @@ mod service;
 #[cfg(unix)]
 mod stopping;
 mod support;
+mod timeline;

@@ -104,9 +104,9 @@ impl Admin {
                     table: Some(proto::Table { column_families, ..Default::default() }),
                     ..Default::default()
                 };
-                return call(CREATE_TABLE, ("parent", instance), create.encode_to_vec())
-                    .await
-                    .map(drop);
+                call(CREATE_TABLE, ("parent", instance), create.encode_to_vec()).await?;
+                metrics::counter!("firehaul_tables_created_total").increment(1);
+                return Ok(());
             }
             Err(fault) => return Err(fault),
         };
@@ -123,6 +123,8 @@ impl Admin {
                 ..Default::default()
             };
             call(MODIFY_FAMILIES, ("name", name), modify.encode_to_vec()).await?;
+            let added = modify.modifications.len() as u64;
+            metrics::counter!("firehaul_families_added_total").increment(added);
         }
         Ok(())
     }

@@ -55,7 +55,10 @@ pub struct Reader {
 impl Bigtable {
     /// Checks the options. Nothing is read yet.
     pub fn reader(&self, qos: &QosBuilder) -> Result<Reader, Error> {
-        Ok(Reader { table: self.clone(), pace: Pace::new(qos.build(&self.profile())?) })
+        Ok(Reader {
+            table: self.clone(),
+            pace: Pace::new(qos.build(&self.profile())?, Store::address(self)),
+        })
     }
 }
 

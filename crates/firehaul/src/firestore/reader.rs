@@ -65,7 +65,7 @@ pub struct Listed {
 impl Firestore {
     /// Checks the options, and gives a reader that keeps to them. Nothing is read yet.
     pub fn reader(&self, qos: &QosBuilder) -> Result<Reader, Error> {
-        let pace = Pace::new(qos.build(&self.profile())?);
+        let pace = Pace::new(qos.build(&self.profile())?, Store::address(self));
         Ok(Reader { store: self.clone(), pace, read_time: None })
     }
 }

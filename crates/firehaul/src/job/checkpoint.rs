@@ -135,6 +135,9 @@ impl Checkpoint {
         }
         let checkpoint = Self { _lock: Lock::take(&path)?, path, identity };
         let found = checkpoint.read(options.resume)?;
+        if matches!(found, Found::Resumed(_)) {
+            tracing::info!(checkpoint = ?checkpoint.path, "resuming");
+        }
         Ok(Some((checkpoint, found)))
     }
 

@@ -57,7 +57,12 @@ pub async fn export(
     let sink = Sink::open(&output, options, monitor, saved.draft).await?;
     let tally = Tally::new(&scan, &saved);
     let watched = tally.clone();
-    monitor.watch(move || Progress { summary: watched.summary(), ..Progress::default() });
+    monitor.watch(move || Progress {
+        summary: watched.summary(),
+        limit: watched.scan.pace.limit(),
+        metrics: watched.scan.metrics(),
+        ..Progress::default()
+    });
     let mut saver =
         Saver { sink, checkpoint, saved, tally: tally.clone(), monitor: monitor.clone() };
     saver.save()?;

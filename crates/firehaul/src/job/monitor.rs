@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use firehaul_qos::EngineStatus;
+use firehaul_qos::{EngineStatus, Limit};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::reading::Meter;
-use crate::Summary;
+use crate::{Metrics, Summary};
 
 /// Watches a job, and can stop it. Clones watch the same job; use a new one for each job.
 #[derive(Clone, Default)]
@@ -38,6 +38,10 @@ pub struct Progress {
     pub expected: Option<u64>,
     /// The pace, and what limits the job right now, once it has reached the store that it writes to.
     pub status: Option<EngineStatus>,
+    /// What limits the job right now, unless it is starting or waits for its output file.
+    pub limit: Option<Limit>,
+    /// This run's requests to the store that it writes to or, if there is none, to the one that it reads.
+    pub metrics: Metrics,
 }
 
 impl Monitor {
@@ -45,7 +49,13 @@ impl Monitor {
     pub fn progress(&self) -> Progress {
         let watched = self.watched.lock();
         let progress = watched.progress.as_ref().map(|progress| progress()).unwrap_or_default();
-        Progress { expected: self.meter.expected(), carried_over: watched.carried_over, ..progress }
+        let limit = progress.limit.or(progress.status.map(|status| status.limit));
+        Progress {
+            limit,
+            expected: self.meter.expected(),
+            carried_over: watched.carried_over,
+            ..progress
+        }
     }
 
     /// The file from which the job can be resumed. There is none once it has finished.

@@ -121,6 +121,7 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
         let (watched, is_connected) = (writer.clone(), connected.clone());
         monitor.watch(move || Progress {
             summary: watched.summary(),
+            metrics: watched.metrics(),
             status: is_connected.load(Relaxed).then(|| watched.status()),
             ..Progress::default()
         });

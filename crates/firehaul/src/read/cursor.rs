@@ -5,15 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use firehaul_qos::{Qos, ReadFailure, ReadThrottle, Retry};
+use firehaul_qos::{Limit, Qos, ReadFailure, ReadThrottle, Retry};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::waits::Waits;
+use crate::metrics::{Recorder, Setback};
 use crate::transport::{Call, Connection, Fate, Fault, Replies, now};
-use crate::{Error, Status};
+use crate::{Address, Error, Metrics, Status};
 
 /// Items are handed on in runs of at most about this many bytes.
 const RUN_BYTES: usize = 128 << 10;
@@ -63,15 +65,22 @@ pub(crate) struct Pace {
     slots: Arc<Semaphore>,
     qos: Qos,
     retries: AtomicU64,
+    recorder: Recorder,
+    waits: Waits,
+    /// What the last failure was a sign of, and so why the throttle makes a stream wait.
+    trouble: Mutex<Limit>,
 }
 
 impl Pace {
-    pub(crate) fn new(qos: Qos) -> Arc<Self> {
+    pub(crate) fn new(qos: Qos, address: &Address) -> Arc<Self> {
         Arc::new(Self {
             throttle: Mutex::new(ReadThrottle::new(qos.clone(), fastrand::u64(..), now())),
             slots: Arc::new(Semaphore::new(qos.max_parallelism())),
             qos,
             retries: AtomicU64::new(0),
+            recorder: Recorder::new(address, "read"),
+            waits: Waits::default(),
+            trouble: Mutex::new(Limit::Throttle),
         })
     }
 
@@ -83,6 +92,25 @@ impl Pace {
     pub(crate) fn retries(&self) -> u64 {
         self.retries.load(Relaxed)
     }
+
+    pub(crate) fn metrics(&self) -> Metrics {
+        self.recorder.totals()
+    }
+
+    /// What most streams wait for, or `None` if they all wait for their consumer.
+    pub(crate) fn limit(&self) -> Option<Limit> {
+        self.waits.commonest()
+    }
+
+    async fn hold(&self, limit: Limit, until: Instant) {
+        let since = now();
+        // A timer would round a wait of nothing up to a millisecond.
+        if until > since {
+            let _wait = self.waits.begin(limit);
+            tokio::time::sleep_until(until.into()).await;
+            self.recorder.on_throttled(until - since);
+        }
+    }
 }
 
 pub(crate) struct Cursor<R> {
@@ -91,13 +119,22 @@ pub(crate) struct Cursor<R> {
     pace: Arc<Pace>,
     retry: Retry,
     call: Option<(Replies, OwnedSemaphorePermit)>,
+    /// When the call was made, until its first reply.
+    asked: Option<Instant>,
     /// How the call ended, or why the read did, kept until the items before it have been handed on.
     ending: Option<Result<(), Fault>>,
 }
 
 impl<R: Resumable> Cursor<R> {
     pub(crate) fn new(read: R, pace: &Arc<Pace>) -> Self {
-        Self { read, pace: pace.clone(), retry: Retry::default(), call: None, ending: None }
+        Self {
+            read,
+            pace: pace.clone(),
+            retry: Retry::default(),
+            call: None,
+            asked: None,
+            ending: None,
+        }
     }
 
     /// The items one by one. The stream ends after an error.
@@ -115,6 +152,7 @@ impl<R: Resumable> Cursor<R> {
             match self.ending.take() {
                 Some(Ok(())) => {
                     self.call = None;
+                    self.pace.recorder.on_request_succeeded();
                     self.read.end().map_err(Error::Service)?;
                     self.pace.throttle.lock().on_progress(now(), &mut self.retry);
                 }
@@ -130,7 +168,7 @@ impl<R: Resumable> Cursor<R> {
                     if !run.is_empty() {
                         self.read.settle().map_err(Error::Service)?;
                         let due = self.pace.throttle.lock().deliver(now(), run.len() as u64);
-                        sleep_until(due).await;
+                        self.pace.hold(Limit::Rate, due).await;
                         return Ok(Some(run));
                     }
                 }
@@ -145,8 +183,11 @@ impl<R: Resumable> Cursor<R> {
             let Err(until) = self.pace.throttle.lock().try_start(now(), &mut self.retry) else {
                 break;
             };
-            sleep_until(until).await;
+            let trouble = *self.pace.trouble.lock();
+            self.pace.hold(trouble, until).await;
         }
+        self.asked = Some(now());
+        let _wait = self.pace.waits.begin(Limit::Latency);
         match self.read.connection().stream(call).await {
             Ok(replies) => {
                 self.read.observe(&replies.headers);
@@ -165,6 +206,7 @@ impl<R: Resumable> Cursor<R> {
             .rate()
             .map_or(usize::MAX, |rate| (rate * RUN_TIME.as_secs_f64()).ceil() as usize);
         let (mut run, mut bytes, mut advanced) = (Vec::new(), 0, false);
+        let (_wait, mut messages) = (self.pace.waits.begin(Limit::Latency), 0);
         let fatal = |status| Err(Fault::local(Fate::Fatal, status));
         while run.len() < most && self.ending.is_none() {
             match self.read.pop() {
@@ -179,6 +221,7 @@ impl<R: Resumable> Cursor<R> {
                     };
                     match message {
                         Ok(Some(message)) => {
+                            messages += 1;
                             bytes += message.len();
                             self.ending = self.read.push(message).err().map(fatal);
                         }
@@ -192,6 +235,13 @@ impl<R: Resumable> Cursor<R> {
                 Err(status) => self.ending = Some(fatal(status)),
             }
         }
+        let recorder = &self.pace.recorder;
+        self.asked.take().inspect(|&asked| recorder.on_reply(now() - asked));
+        recorder.on_messages(messages);
+        recorder.on_records(run.len() as u64, bytes as u64);
+        if !run.is_empty() {
+            recorder.on_batch(run.len());
+        }
         if advanced || !run.is_empty() {
             self.pace.throttle.lock().on_progress(now(), &mut self.retry);
         }
@@ -201,12 +251,22 @@ impl<R: Resumable> Cursor<R> {
     async fn recover(&mut self, fault: Fault) -> Result<(), Error> {
         self.call = None;
         self.read.observe(&fault.trailers);
-        let failure = match fault.fate {
-            Fate::Refused => ReadFailure::Refused,
-            Fate::NeverLeft | Fate::Lost | Fate::TimedOut => ReadFailure::Unanswered,
-            Fate::Errored => ReadFailure::Errored,
-            Fate::Invalid | Fate::Fatal => return Err(Error::Service(fault.status)),
+        let recorder = &self.pace.recorder;
+        recorder.on_request_failed();
+        let (failure, setback, trouble) = match fault.fate {
+            Fate::Refused => (ReadFailure::Refused, Setback::Refused, Limit::Throttle),
+            Fate::NeverLeft | Fate::Lost | Fate::TimedOut => {
+                (ReadFailure::Unanswered, Setback::Retryable, Limit::Outage)
+            }
+            Fate::Errored => (ReadFailure::Errored, Setback::Retryable, Limit::Backoff),
+            Fate::Invalid | Fate::Fatal => {
+                recorder.on_setbacks(Setback::Other, &fault.status, 1);
+                recorder.on_given_up(1, 0);
+                return Err(Error::Service(fault.status));
+            }
         };
+        recorder.on_setbacks(setback, &fault.status, 1);
+        *self.pace.trouble.lock() = trouble;
         let again = self.pace.throttle.lock().on_failure(
             now(),
             &mut self.retry,
@@ -214,6 +274,7 @@ impl<R: Resumable> Cursor<R> {
             fault.retry_after,
         );
         let Some(until) = again else {
+            recorder.on_given_up(1, 0);
             return Err(if failure == ReadFailure::Errored {
                 Error::Service
             } else {
@@ -221,14 +282,8 @@ impl<R: Resumable> Cursor<R> {
             }(fault.status));
         };
         self.pace.retries.fetch_add(1, Relaxed);
-        sleep_until(until).await;
+        tracing::info!(code = %fault.status.code_name(), "a read broke off; resuming it");
+        self.pace.hold(trouble, until).await;
         Ok(())
-    }
-}
-
-/// A timer would round a wait of nothing up to a millisecond.
-async fn sleep_until(until: Instant) {
-    if until > now() {
-        tokio::time::sleep_until(until.into()).await;
     }
 }

@@ -4,6 +4,7 @@ mod cursor;
 mod list;
 mod scan;
 mod selection;
+mod waits;
 
 pub(crate) use self::cursor::{Cursor, Pace, Resumable, Step};
 pub use self::scan::{Batch, Found, Part, Scan};

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::{Pace, Selection};
-use crate::{Database, Error, Record, Status};
+use crate::{Database, Error, Metrics, Record, Status};
 
 /// With this many parts for each stream, one large part does not hold up the end.
 const PARTS_PER_STREAM: usize = 8;
@@ -110,7 +110,7 @@ impl Scan {
         selection: &Selection,
         qos: &QosBuilder,
     ) -> Result<Self, Error> {
-        let pace = Pace::new(qos.build(&database.store().profile())?);
+        let pace = Pace::new(qos.build(&database.store().profile())?, database.address());
         Ok(Self { scanner: database.store().scanner(selection, &pace)?, pace })
     }
 
@@ -147,6 +147,11 @@ impl Scan {
     /// once, with no record if it is missing. Of the selection, only what shapes a record applies.
     pub fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<Found, Error>> {
         self.scanner.get(keys)
+    }
+
+    /// What the requests of this scan and its clones have come to. It needs no `metrics` recorder.
+    pub fn metrics(&self) -> Metrics {
+        self.pace.metrics()
     }
 
     pub(crate) async fn plan_all(&self) -> Result<Vec<Part>, Error> {

@@ -33,13 +33,19 @@ struct State {
     given: bool,
     generation: u64,
     renewals_left: u32,
+    last_token: Option<HeaderValue>,
 }
 
 impl Auth {
     pub(super) fn new(route: &Route, settings: &Settings) -> Self {
         let credentials = settings.credentials.clone();
-        let state =
-            State { given: credentials.is_some(), credentials, generation: 0, renewals_left: 0 };
+        let state = State {
+            given: credentials.is_some(),
+            credentials,
+            generation: 0,
+            renewals_left: 0,
+            last_token: None,
+        };
         Self((!route.is_emulator()).then(|| Arc::new(Mutex::new(state))))
     }
 
@@ -75,6 +81,10 @@ impl Auth {
         match tokio::time::timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
             Ok(Ok(CacheableResource::New { data: headers, .. })) => {
                 let token = headers.get(AUTHORIZATION).cloned();
+                let last = std::mem::replace(&mut shared.lock().last_token, token.clone());
+                if last.is_some() && last != token {
+                    tracing::info!("the access token was renewed");
+                }
                 Ok((headers, Grant(Some(Granted { shared: shared.clone(), generation, token }))))
             }
             Ok(Ok(CacheableResource::NotModified)) => {
@@ -113,6 +123,7 @@ impl Grant {
             state.credentials = state.credentials.take().filter(|_| state.given);
             state.generation += 1;
             state.renewals_left -= 1;
+            tracing::info!("the service rejected the access token; asking for another");
         }
         state.generation != granted.generation
     }

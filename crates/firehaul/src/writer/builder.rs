@@ -12,6 +12,7 @@ use super::state::{Shared, State};
 use super::{
     Failure, FailureHandler, Handle, Ledger, Rules, Save, Success, SuccessHandler, Writer,
 };
+use crate::metrics::{Pacing, Recorder};
 use crate::transport::now;
 use crate::{Database, Error};
 
@@ -95,7 +96,9 @@ impl WriterBuilder {
         let qos = self.check()?;
         let request_timeout = qos.request_timeout();
         let (earlier, save) = self.journal.unzip();
+        let recorder = Arc::new(Recorder::new(self.database.address(), "write"));
         let shared = Arc::new(Shared {
+            recorder: recorder.clone(),
             encoder: Encoder::new(self.database, self.rules, self.keeps_records),
             state: Mutex::new(State::new(
                 qos,
@@ -115,6 +118,7 @@ impl WriterBuilder {
             calls: Default::default(),
             journal: save.map(|save| Journal::new(save, request_timeout, now())),
             vetted: Default::default(),
+            pacing: Pacing::new(recorder),
         };
         tokio::spawn(driver.run());
         Ok(Writer { handle: Arc::new(Handle(shared)), flush_end: None })

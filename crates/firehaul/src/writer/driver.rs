@@ -15,7 +15,9 @@ use super::journal::Journal;
 use super::prepare::{Origin, Prepared, Subject};
 use super::request::{assemble, send};
 use super::state::{Queued, REFUSAL_OVERHEAD, Shared, State};
-use super::{Failure, FailureHandler, Success, SuccessHandler};
+use super::tally::Tally;
+use super::{Failure, FailureHandler, SuccessHandler};
+use crate::metrics::Pacing;
 use crate::store::Answer;
 use crate::transport::now;
 use crate::{Error, Status};
@@ -31,18 +33,20 @@ pub(super) struct Driver {
     pub(super) journal: Option<Journal>,
     /// Whether the target itself is known to be acceptable to the service.
     pub(super) vetted: Arc<AtomicBool>,
+    pub(super) pacing: Pacing,
 }
 
 impl Driver {
     pub(super) async fn run(mut self) {
-        let mut ended = Vec::new();
+        let (mut ended, mut was_answered) = (Vec::new(), false);
         loop {
             // Outcomes come before sending, so that nothing follows a failure that is to stop the writer.
             self.report(&mut ended);
-            let (batches, requests, ledger, timeout) = {
+            let (batches, requests, ledger, timeout, status) = {
                 let mut state = self.shared.state.lock();
                 if state.closing {
                     if state.engine.is_idle() && state.refused.is_empty() {
+                        self.pacing.on_status(state.engine.status(now()));
                         return finish(&mut state);
                     }
                     state.engine.flush();
@@ -60,13 +64,16 @@ impl Driver {
                     state.wake_waiters();
                 }
                 let next_save = self.journal.as_ref().and_then(Journal::next_save);
+                let has_news = std::mem::take(&mut was_answered) || !batches.is_empty();
                 (
                     batches,
                     requests,
                     ledger,
                     state.engine.poll_timeout().into_iter().chain(next_save).min(),
+                    has_news.then(|| state.engine.status(now)),
                 )
             };
+            status.inspect(|&status| self.pacing.on_status(status));
             if let (Some(journal), Some(ledger)) = (&self.journal, ledger)
                 && let Err(error) = journal.save(ledger).await
             {
@@ -75,12 +82,16 @@ impl Driver {
             }
             for (batch, request) in batches.into_iter().zip(requests) {
                 let (shared, vetted) = (self.shared.clone(), self.vetted.clone());
+                shared.recorder.on_sent(request.body.len());
+                if request.entries > 0 {
+                    shared.recorder.on_batch(request.entries);
+                }
                 self.calls.spawn(async move {
                     (batch, send(shared.encoder.database.store(), request, &vetted).await)
                 });
             }
             if ended.is_empty() {
-                self.wait(timeout).await;
+                was_answered = self.wait(timeout).await;
             }
         }
     }
@@ -94,23 +105,26 @@ impl Driver {
         }
     }
 
-    async fn wait(&mut self, timeout: Option<Instant>) {
+    /// Says whether any request was answered.
+    async fn wait(&mut self, timeout: Option<Instant>) -> bool {
         let mut answered = tokio::select! {
             Some(answered) = self.calls.join_next() => Some(answered),
             () = self.shared.changed.notified() => None,
             () = tokio::time::sleep_until(timeout.unwrap_or_else(now).into()), if timeout.is_some() => None,
         };
+        let was_answered = answered.is_some();
         while let Some(joined) = answered {
             let (batch, answer) = joined.expect("a call neither panics nor is cancelled");
-            self.handle_answer(batch, answer);
+            self.handle_answer(batch, answer).record(&self.shared.recorder, &mut self.pacing);
             answered = self.calls.try_join_next();
         }
+        was_answered
     }
 
-    fn handle_answer(&mut self, batch: BatchId, Answer { reply, sent, cookies }: Answer) {
+    fn handle_answer(&mut self, batch: BatchId, Answer { reply, sent, cookies }: Answer) -> Tally {
         let mut state = self.shared.state.lock();
         let State { engine, books, .. } = &mut *state;
-        let mut success = Success { count: 0, bytes: 0 };
+        let mut tally = Tally::new(&reply.verdicts, sent);
         let cookies = (!cookies.is_empty()).then(|| Arc::new(cookies));
         let deadline = sent.unwrap_or_else(now) + self.request_timeout;
         for (index, entry) in engine.entries(batch).enumerate() {
@@ -121,8 +135,8 @@ impl Driver {
             for queued in entry {
                 match verdict {
                     Verdict::Applied => {
-                        success.count += 1;
-                        success.bytes += queued.write.encoded().len() as u64;
+                        tally.success.count += 1;
+                        tally.success.bytes += queued.write.encoded().len() as u64;
                         continue;
                     }
                     _ if self.journal.is_none() => {}
@@ -132,6 +146,7 @@ impl Driver {
                     Verdict::Errored(_) => books.on_doubt(queued, None),
                     _ => {}
                 }
+                tally.add_setbacks(verdict, 1);
                 queued.cookies.replace(cookies.clone());
             }
         }
@@ -139,12 +154,13 @@ impl Driver {
         sent.inspect(|&sent| engine.postpone_deadline(batch, sent));
         engine.handle_reply(now(), batch, reply);
         drop(state);
-        if let Some(handler) = self.on_success.as_mut().filter(|_| success.count > 0)
-            && let Err(error) = contain(|| handler(success))
+        if let Some(handler) = self.on_success.as_mut().filter(|_| tally.success.count > 0)
+            && let Err(error) = contain(|| handler(tally.success))
         {
             self.on_success = None;
             self.shared.state.lock().stop(error);
         }
+        tally
     }
 
     /// Counts the writes that have ended. A failure is done with only once its handler has returned.
@@ -165,6 +181,10 @@ impl Driver {
             Some(Halt::Fault(status)) => state.stop(Error::Service(status)),
             Some(Halt::GaveUp(status)) => state.stop(Error::GaveUp(status)),
             Some(Halt::Requested) | None => {}
+        }
+        if !failures.is_empty() {
+            let in_doubt = failures.iter().filter(|failure| failure.in_doubt).count() as u64;
+            shared.recorder.on_given_up(failures.len() as u64 - in_doubt, in_doubt);
         }
         for failure in failures {
             *if failure.in_doubt {

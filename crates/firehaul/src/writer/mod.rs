@@ -11,6 +11,7 @@ mod request;
 mod rules;
 mod shared;
 mod state;
+mod tally;
 mod write;
 
 use std::future::poll_fn;
@@ -33,7 +34,7 @@ use self::state::{Shared, State};
 pub(crate) use self::write::{Draft, Write, hash_key};
 use crate::record::{Record, Value};
 use crate::transport::now;
-use crate::{Database, Error};
+use crate::{Database, Error, Metrics};
 
 pub(crate) type FailureHandler = Box<dyn FnMut(&Failure) -> Result<(), Error> + Send>;
 type SuccessHandler = Box<dyn FnMut(Success) + Send>;
@@ -209,6 +210,11 @@ impl Writer {
     /// The pace, the buffer, and what limits the writer right now.
     pub fn status(&self) -> EngineStatus {
         self.handle.0.state.lock().engine.status(now())
+    }
+
+    /// What this writer's requests have come to. It needs no `metrics` recorder.
+    pub fn metrics(&self) -> Metrics {
+        self.handle.0.recorder.totals()
     }
 
     /// After a stop, the writes that are safe to give to a new writer for the same address, in order for each key.

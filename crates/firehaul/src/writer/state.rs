@@ -15,12 +15,14 @@ use super::ledger::{Books, Ledger};
 use super::prepare::{Encoder, Origin, Prepared, Refusal, lane};
 use super::write::Write;
 use super::{Failure, Summary};
+use crate::metrics::Recorder;
 use crate::transport::now;
 use crate::{Error, Status};
 
 pub(super) struct Shared {
     pub(super) encoder: Encoder,
     pub(super) state: Mutex<State>,
+    pub(super) recorder: Arc<Recorder>,
     /// Tells the driver that the state has changed.
     pub(super) changed: Notify,
     /// Whether the driver is about to be told.

@@ -13,6 +13,7 @@ mod firestore_reads;
 mod firestore_scan;
 mod import;
 mod limits;
+mod metrics;
 mod promises;
 mod rate_limiter;
 mod replay;

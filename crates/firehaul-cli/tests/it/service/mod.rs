@@ -114,7 +114,10 @@ fn a_token_that_is_rejected_in_mid_job_is_renewed_and_costs_no_record() {
                 false => Action::Serve,
             }
         });
-        let ended = run(&mut cloud.import(&format!("in {address} --initial-backoff 1ms")));
+        let ended =
+            run(&mut cloud.import(&format!("in {address} --initial-backoff 1ms --log trace")));
+        let ended =
+            ended.says("rejected the access token").says("token was renewed").never_says(SECRET);
         assert_eq!(ended.exits(0).counts(), [5, 0, 0, 0]);
         assert_eq!(cloud.scene.sandbox.stats().applied, 5);
         assert_eq!(token(cloud.calls().last().unwrap()), "Bearer s3cr3t-2");
