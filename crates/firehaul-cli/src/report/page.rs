@@ -31,7 +31,7 @@ pub(super) struct Page<'a> {
 impl Page<'_> {
     pub(super) fn render(&self) -> String {
         let (state, style) = (self.state, include_str!("style.css"));
-        let heading = quote(self.heading.unwrap_or("A job that did not start"));
+        let heading = quote(self.heading.unwrap_or("A firehaul job"));
         let words: Vec<_> = arguments().iter().skip(1).map(|word| shell_word(word)).collect();
         let command = quote(&words.join(" "));
         let error =
@@ -77,11 +77,11 @@ impl Page<'_> {
         let (Progress { metrics, carried_over, .. }, spans) = (self.progress, self.spans);
         let seconds = spans.last().map_or(0.0, |span| span.end);
         let done: f64 = spans.iter().map(|span| span.throughput * (span.end - span.start)).sum();
-        let mut throughput = format!(
-            "Records finished a second: {} on average, and {} in all.",
-            number(done / seconds),
-            HumanBytes(metrics.bytes)
-        );
+        let mut throughput =
+            format!("Records finished a second: {} on average.", number(done / seconds));
+        if metrics.bytes > 0 {
+            throughput += &format!(" They came to {} on the wire.", HumanBytes(metrics.bytes));
+        }
         if carried_over > 0 {
             let earlier = counted(carried_over, "record");
             throughput += &format!(" The counts above include {earlier} from before the resume.");
@@ -103,6 +103,8 @@ impl Page<'_> {
             }
             _ => "What held the job back, and for how much of the time.".into(),
         };
+        let has_store =
+            metrics.requests_succeeded + metrics.requests_failed > 0 || limits.len() > 1;
         let setbacks = lines(
             spans,
             "/s",
@@ -117,10 +119,13 @@ impl Page<'_> {
             ("Refusals", refusals, setbacks),
             ("Latency", latency, lines(spans, " ms", &[("latency", |span| span.latency)])),
         ]
+        .into_iter()
+        // A job between files asks no store, so it has only a throughput.
+        .take(if has_store { usize::MAX } else { 1 })
         .map(|(title, note, chart)| {
             format!("<section><h2>{title}</h2><p>{note}</p><figure aria-label=\"{title} over time\">{chart}</figure></section>\n")
         })
-        .concat()
+        .collect()
     }
 }
 

@@ -89,6 +89,16 @@ fn an_export_has_a_report_too() {
 }
 
 #[test]
+fn a_conversion_reports_only_its_throughput() {
+    let scene = Scene::new();
+    scene.write("in.jsonl", records(USERS, 3));
+    scene.run("export in.jsonl out.jsonl --report r.html").exits(0);
+    let page = scene.read("r.html");
+    assert!(page.contains("Converting") && page.contains("<h2>Throughput"), "{page}");
+    assert!(!page.contains("<h2>Latency"), "{page}");
+}
+
+#[test]
 fn a_stopped_job_has_a_report_in_which_text_stays_text() {
     let scene = Scene::new();
     scene.write("<i>&", "oops\n");
