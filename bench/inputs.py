@@ -39,6 +39,25 @@ def document(rng: random.Random) -> Record:
     }
 
 
+def flat_document(rng: random.Random) -> Record:
+    """Twelve fields that a table can hold: text, integers, doubles and booleans."""
+    name = rng.choice(NAMES)
+    return {
+        "status": rng.choice(STATES),
+        "placed": rng.randrange(1_600_000_000, 1_800_000_000),
+        "paid": rng.random() < 0.9,
+        "total": rng.randrange(100, 100_000) / 100,
+        "name": name,
+        "email": f"{name.lower()}{rng.randrange(10**5)}@example.com",
+        "city": rng.choice(CITIES),
+        "zip": f"{rng.randrange(10**5):05}",
+        "sku": f"SKU-{rng.randrange(10**6):06}",
+        "quantity": rng.randint(1, 9),
+        "price": rng.randrange(100, 10_000) / 100,
+        "note": ", ".join(rng.sample(WORDS, 4)),
+    }
+
+
 def row(rng: random.Random) -> Record:
     """Ten string cells in one family."""
     name = rng.choice(NAMES)

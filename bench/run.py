@@ -45,6 +45,7 @@ class Store:
 
 
 FIRESTORE = Store("fs", "firestore://p/orders", "__name__", inputs.document)
+FLAT = Store("fs", "firestore://p/orders", "__name__", inputs.flat_document)
 BIGTABLE = Store("bt", "bigtable://p/i/t", "__key__", inputs.row)
 
 
@@ -85,6 +86,8 @@ ROWS = {
     "bt-export": Row(BIGTABLE, "export"),
     "fs-export-paced": Row(FIRESTORE, "export", peers=("rust",), stream_rate=4000, share=0.2),
     "bt-export-paced": Row(BIGTABLE, "export", peers=("rust",), stream_rate=4000, share=0.2),
+    "csv": in_format(".csv", store=FLAT),
+    "bt-csv": in_format(".csv", store=BIGTABLE),
     "gzip": in_format(".jsonl.gz"),
     "zstd": in_format(".jsonl.zst"),
     "json-array": in_format(".json"),

@@ -57,9 +57,12 @@ impl Error {
 
     /// Makes an [`Error::File`] for this path from its cause.
     pub fn file(path: impl AsRef<std::path::Path>) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| Self::File {
-            path: path.as_ref().display().to_string(),
-            cause: Arc::new(cause),
+        move |cause| {
+            let path = path.as_ref().display().to_string();
+            match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(Self::Usage(message)) => Self::Usage(format!("{path}: {message}")),
+                _ => Self::File { path, cause: Arc::new(cause) },
+            }
         }
     }
 }

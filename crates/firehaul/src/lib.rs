@@ -40,7 +40,7 @@ pub use self::address::Address;
 pub use self::bigtable::Bigtable;
 pub use self::error::{Error, Status};
 pub use self::firestore::Firestore;
-pub use self::format::{Format, FormatOptions};
+pub use self::format::{CsvOptions, DateOrder, Decimal, Format, FormatOptions, Totals};
 pub use self::limit::{Permit, RateLimiter};
 pub use self::metrics::{Distribution, Metrics};
 pub use self::read::{Batch, Found, Part, Scan, Selection, Snapshot};

@@ -3,6 +3,7 @@
 mod bad_input;
 #[cfg(unix)]
 mod campaign;
+mod csv;
 #[cfg(unix)]
 mod export;
 mod import;

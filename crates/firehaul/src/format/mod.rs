@@ -4,6 +4,7 @@
 //! its writer turns a [`Spool`] into bytes.
 
 pub(crate) mod compression;
+mod csv;
 pub(crate) mod json;
 mod lines;
 #[allow(dead_code, reason = "each format uses only part of what it is offered")]
@@ -20,6 +21,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use self::compression::Compression;
+pub use self::csv::{CsvOptions, DateOrder, Decimal, Totals};
 pub(crate) use self::source::{Content, Source, Stream};
 pub(crate) use self::spool::Spool;
 use crate::record::{Invalid, Record};
@@ -33,15 +35,35 @@ pub enum Format {
     /// JSON Lines, which loses nothing
     #[default]
     Jsonl,
+    /// A table with a header; commas, unless the file shows another delimiter
+    Csv,
+    /// The same with tabs
+    Tsv,
 }
 
-const FORMATS: &[Spec] = &[Spec {
-    format: Format::Jsonl,
-    endings: &[".jsonl", ".ndjson"],
-    read: |source| Ok(lines::blocks(source.text()?, source.max_record)),
-    write: Writing::Direct,
-    owns_folder: false,
-}];
+const FORMATS: &[Spec] = &[
+    Spec {
+        format: Format::Jsonl,
+        endings: &[".jsonl", ".ndjson"],
+        read: |source| Ok(lines::blocks(source.text()?, source.max_record)),
+        write: Writing::Direct,
+        owns_folder: false,
+    },
+    Spec {
+        format: Format::Csv,
+        endings: &[".csv"],
+        read: |source| csv::read(source, b','),
+        write: Writing::Converted(|spool, output| csv::write(spool, output, b',')),
+        owns_folder: false,
+    },
+    Spec {
+        format: Format::Tsv,
+        endings: &[".tsv", ".tab"],
+        read: |source| csv::read(source, b'\t'),
+        write: Writing::Converted(|spool, output| csv::write(spool, output, b'\t')),
+        owns_folder: false,
+    },
+];
 
 struct Spec {
     format: Format,
@@ -116,6 +138,9 @@ pub struct FormatOptions {
     /// The format, in place of the one that the extension gives. With neither, it is JSON Lines
     #[cfg_attr(feature = "clap", arg(long))]
     pub format: Option<Format>,
+    /// For CSV and TSV.
+    #[cfg_attr(feature = "clap", command(flatten))]
+    pub csv: CsvOptions,
 }
 
 impl FormatOptions {
@@ -148,4 +173,9 @@ pub(crate) type Blocks = Box<dyn Iterator<Item = io::Result<Box<dyn Block>>> + S
 /// What is wrong with a file as a whole. The job adds the file's name.
 pub(crate) fn malformed(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+/// An option that does not fit the file. The job ends with [`Error::Usage`](crate::Error::Usage).
+pub(crate) fn misused(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, crate::Error::Usage(cause.to_string()))
 }

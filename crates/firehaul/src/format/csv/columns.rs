@@ -1,0 +1,220 @@
+//! Each column's type, from the flags and from what the first pass saw.
+
+use std::io;
+
+use super::evidence::{Evidence, Example};
+use super::header::Header;
+use super::{DateOrder, Decimal, REST, Sheet, Type};
+use crate::format::{malformed, misused};
+use crate::record::Quoted;
+
+/// How many columns a message lists.
+const MAX_LISTED: usize = 200;
+
+/// A column during the first pass.
+pub(super) struct Draft {
+    pub(super) name: String,
+    declared: Option<Type>,
+    /// Absent where the cells can decide nothing.
+    pub(super) evidence: Option<Evidence>,
+}
+
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) kind: Type,
+    pub(super) decimal: Decimal,
+    pub(super) order: DateOrder,
+    /// Whether the cell is the record's key, and its value might not spell it.
+    pub(super) needs_key: bool,
+}
+
+pub(super) fn declare(sheet: &Sheet, header: &Header) -> io::Result<Vec<Draft>> {
+    let (types, rules) = (sheet.options().types().map_err(misused)?, &sheet.source.rules);
+    let has = |wanted: &str| !wanted.is_empty() && header.names.iter().any(|name| name == wanted);
+    let missing = |flag, name| {
+        let names = header.names.iter().filter(|name| !name.is_empty());
+        let known = list(names.map(|name| Quoted(name).to_string()));
+        misused(format!("{flag} names {}, but the columns are {known}", Quoted(name)))
+    };
+    if let Some((name, _)) = types.iter().find(|(name, _)| !has(name)) {
+        return Err(missing("--types", name));
+    }
+    if let Some(id) = rules.id.as_deref().filter(|id| !has(id) && !has(key_field(sheet))) {
+        return Err(missing("--id", id));
+    }
+    let draft = |name: &String| {
+        let declared = types.iter().rfind(|(own, _)| own == name).map(|&(_, kind)| kind);
+        let declared = declared.or(match name.as_str() {
+            REST | "__if__" => Some(Type::Json),
+            "" | "__name__" | "__key__" | "__op__" => Some(Type::String),
+            _ => sheet.is_for_bigtable().then_some(Type::String),
+        });
+        let is_open = matches!(declared, None | Some(Type::Int | Type::Double | Type::Timestamp));
+        Draft { name: name.clone(), declared, evidence: is_open.then(Evidence::default) }
+    };
+    Ok(header.names.iter().map(draft).collect())
+}
+
+pub(super) fn key_field(sheet: &Sheet) -> &'static str {
+    if sheet.is_for_bigtable() { "__key__" } else { "__name__" }
+}
+
+/// Decides what is still open, and tells the user.
+pub(super) fn settle(
+    sheet: &Sheet,
+    header: &Header,
+    drafts: Vec<Draft>,
+) -> io::Result<Vec<Column>> {
+    let marks = Marks::of(sheet, header, &drafts);
+    let has_key_column = header.names.iter().any(|name| name == key_field(sheet));
+    let (mut columns, mut remarks) = (Vec::new(), Vec::new());
+    for Draft { name, declared, evidence } in drafts {
+        let is_key = sheet.source.rules.id.as_ref() == Some(&name);
+        let mut column = Column {
+            name,
+            kind: declared.unwrap_or(Type::String),
+            decimal: Decimal::Point,
+            order: DateOrder::Dmy,
+            needs_key: is_key
+                && !has_key_column
+                && declared.is_some_and(|kind| kind != Type::String),
+        };
+        let remark = match (evidence, declared) {
+            (None, _) => None,
+            (Some(evidence), None) if is_key && evidence.is_respelled => None,
+            (Some(evidence), None) => column.infer(&evidence, &marks)?,
+            (Some(evidence), Some(Type::Timestamp)) => column.read_dates(&evidence, sheet)?,
+            (Some(evidence), Some(_)) => {
+                column.decimal = marks.choose(&evidence).map_err(|cell| column.which_mark(cell))?;
+                None
+            }
+        };
+        remarks.extend(remark.map(|remark| format!("{} {remark}", Quoted(&column.name))));
+        columns.push(column);
+    }
+    let shown = columns.iter().filter(|column| !column.name.is_empty() && column.name != REST);
+    let types = list(shown.map(|column| format!("{}={}", column.label(), column.kind)));
+    sheet.source.note(format_args!("types {types}"));
+    remarks.iter().take(MAX_LISTED).for_each(|remark| sheet.source.note(remark));
+    Ok(columns)
+}
+
+impl Column {
+    /// The name, with nothing in it that a terminal would act on.
+    fn label(&self) -> String {
+        let quoted = Quoted(&self.name).to_string();
+        if quoted.len() == self.name.len() + 2 { self.name.clone() } else { quoted }
+    }
+
+    fn infer(&mut self, evidence: &Evidence, marks: &Marks) -> io::Result<Option<String>> {
+        let is_numeric = Decimal::BOTH.iter().any(|&mark| evidence.is_numeric(mark));
+        match marks.choose(evidence) {
+            Err(cell) if is_numeric => return Err(self.which_mark(cell)),
+            mark => self.decimal = mark.unwrap_or(Decimal::Point),
+        }
+        let commas = &evidence.reading(Decimal::Comma);
+        if marks.doubts_commas
+            && self.decimal == Decimal::Comma
+            && is_numeric
+            && commas.has_fraction
+        {
+            return Err(self.which_mark(&commas.first_exclusive));
+        }
+        let reason;
+        (self.kind, reason) = evidence.infer(self.decimal);
+        if evidence.is_dates() {
+            let dates = &evidence.dates;
+            let order = match dates.leaves_order_open() {
+                Some(_) => ", given --date-order dmy or mdy",
+                None => "",
+            };
+            return Ok(Some(format!(
+                "stays text, since {} has no time zone; --types {}=timestamp converts it{order}",
+                dates.first,
+                self.label()
+            )));
+        }
+        Ok(reason.map(|reason| format!("stays text, since {reason}; see --types and --null")))
+    }
+
+    fn read_dates(&mut self, evidence: &Evidence, sheet: &Sheet) -> io::Result<Option<String>> {
+        let dates = &evidence.dates;
+        self.order = match (sheet.options().date_order, dates.leaves_order_open()) {
+            (Some(order), _) => order,
+            (None, Some(cell)) => {
+                return Err(malformed(format!(
+                    "column {} holds {cell}, and does not show whether the day or the month comes first; \
+                     give --date-order dmy or --date-order mdy",
+                    Quoted(&self.name)
+                )));
+            }
+            (None, None) if dates.month_first.exists() => DateOrder::Mdy,
+            (None, None) => DateOrder::Dmy,
+        };
+        let is_assumed = dates.first.exists() && sheet.options().time_zone.is_none();
+        Ok(is_assumed.then(|| {
+            format!("is read as UTC where it names no zone, as {}; see --time-zone", dates.first)
+        }))
+    }
+
+    fn which_mark(&self, cell: &Example) -> io::Error {
+        malformed(format!(
+            "column {} holds {cell}, which can be read in more than one way; give --decimal point (as in \
+             1,234.5), --decimal comma (as in 1.234,5), or --types {}=string",
+            Quoted(&self.name),
+            self.label()
+        ))
+    }
+}
+
+/// What the file as a whole says about its decimal mark.
+struct Marks {
+    given: Option<Decimal>,
+    /// The mark of the columns that can be read only one way, if they agree.
+    seen: Option<Decimal>,
+    /// Spreadsheets part cells with semicolons where the decimal mark is a comma.
+    doubts_points: bool,
+    /// Between commas, `"1,2"` is as likely a list.
+    doubts_commas: bool,
+}
+
+impl Marks {
+    fn of(sheet: &Sheet, header: &Header, drafts: &[Draft]) -> Self {
+        let mut seen = Decimal::BOTH.into_iter().filter(|&mark| {
+            drafts.iter().filter_map(|draft| draft.evidence.as_ref()).any(|evidence| {
+                let reading = evidence.reading(mark);
+                evidence.is_numeric(mark) && reading.exclusive > 0 && reading.has_fraction
+            })
+        });
+        let (given, delimiter) = (sheet.options().decimal, header.dialect.delimiter);
+        Self {
+            given,
+            seen: seen.next().filter(|_| seen.next().is_none()),
+            doubts_points: delimiter == b';',
+            doubts_commas: delimiter == b',' && given.is_none(),
+        }
+    }
+
+    /// A column's mark, or the cell that leaves it in doubt.
+    fn choose<'e>(&self, evidence: &'e Evidence) -> Result<Decimal, &'e Example> {
+        let [points, commas] = Decimal::BOTH.map(|mark| evidence.reading(mark).exclusive);
+        match (self.given, self.seen) {
+            (Some(mark), _) => Ok(mark),
+            _ if commas > points => Ok(Decimal::Comma),
+            _ if points > 0 => Ok(Decimal::Point),
+            _ if !evidence.two_valued.exists() => Ok(Decimal::Point),
+            (_, Some(mark)) if !(self.doubts_commas && mark == Decimal::Comma) => Ok(mark),
+            _ if self.doubts_points || evidence.has_two_valued_comma => Err(&evidence.two_valued),
+            _ => Ok(Decimal::Point),
+        }
+    }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    let mut items = items.fuse();
+    let shown = items.by_ref().take(MAX_LISTED).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown}, and {more} more"),
+    }
+}

@@ -1,0 +1,174 @@
+//! The flags for CSV and TSV.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+
+/// How CSV and TSV are read and written. What is left unset is found from the file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "CSV and TSV"))]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CsvOptions {
+    /// Set the types of columns, as in zip=string,at=timestamp. The others are int, double, bool, json, bytes and ref
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLUMN=TYPE,..."))]
+    pub types: Vec<String>,
+    /// Text that stands for null, such as NA; an empty cell always does. Repeatable
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT", allow_hyphen_values = true))]
+    pub null: Vec<String>,
+    /// The character between cells, or `tab`
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
+    pub delimiter: Option<String>,
+    /// The decimal mark. The other one then parts thousands
+    #[cfg_attr(feature = "clap", arg(long, value_name = "MARK"))]
+    pub decimal: Option<Decimal>,
+    /// Whether the day or the month comes first in a timestamp column
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ORDER"))]
+    pub date_order: Option<DateOrder>,
+    /// The zone of times that name none, such as Europe/Berlin; UTC by default
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ZONE"))]
+    pub time_zone: Option<String>,
+    /// Pass over exactly this many lines at the top
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub skip_rows: Option<u64>,
+    /// Name the columns of a file that has no header
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME,...", value_delimiter = ','))]
+    pub header: Vec<String>,
+    /// What to do with a last row that starts with "Total"
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ACTION"))]
+    pub totals: Option<Totals>,
+    /// The encoding of a file that is neither UTF-8 nor has a byte-order mark, such as windows-1252
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
+    pub encoding: Option<String>,
+    /// Read quotes as plain text
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub no_quotes: bool,
+    /// Write text that a spreadsheet would run as a formula as it is, with no ' before it
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub raw: bool,
+}
+
+impl CsvOptions {
+    pub(super) fn delimiter(&self) -> Result<Option<u8>, String> {
+        let Some(delimiter) = &self.delimiter else { return Ok(None) };
+        match delimiter.as_bytes() {
+            b"tab" | br"\t" => Ok(Some(b'\t')),
+            &[byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(Some(byte)),
+            _ => Err("--delimiter takes `tab`, or one ASCII character that is no quote".into()),
+        }
+    }
+
+    /// Each column's name with its type. A name may hold commas, since only a type ends an entry.
+    pub(super) fn types(&self) -> Result<Vec<(&str, Type)>, String> {
+        let mut types = Vec::new();
+        for list in &self.types {
+            let mut start = 0;
+            for end in list.match_indices(',').map(|(at, _)| at).chain([list.len()]) {
+                let entry = list[start..end].rsplit_once('=');
+                match entry.and_then(|(name, kind)| Some((name, kind.trim().parse().ok()?))) {
+                    Some((name, kind)) => {
+                        types.push((name.trim(), kind));
+                        start = end + 1;
+                    }
+                    None if end == list.len() => {
+                        return Err(format!(
+                            "--types cannot read {:?}; give COLUMN=TYPE, where TYPE is string, int, double, \
+                             bool, timestamp, json, bytes or ref",
+                            &list[start..]
+                        ));
+                    }
+                    None => {}
+                }
+            }
+        }
+        Ok(types)
+    }
+
+    #[inline]
+    pub(super) fn is_null(&self, cell: &str) -> bool {
+        cell.is_empty() || self.null.iter().any(|null| null == cell.trim_ascii())
+    }
+}
+
+/// The mark before a number's decimals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Decimal {
+    /// 1,234.5
+    #[cfg_attr(feature = "clap", value(alias = "."))]
+    #[serde(alias = ".")]
+    Point,
+    /// 1.234,5
+    #[cfg_attr(feature = "clap", value(alias = ","))]
+    #[serde(alias = ",")]
+    Comma,
+}
+
+impl Decimal {
+    pub(super) const BOTH: [Self; 2] = [Self::Point, Self::Comma];
+
+    pub(super) fn char(self) -> char {
+        ['.', ','][self as usize]
+    }
+
+    pub(super) fn is_thousands_mark(self, mark: char) -> bool {
+        mark != self.char() && matches!(mark, '.' | ',' | ' ' | '\u{a0}' | '\u{202f}' | '\'' | '’')
+    }
+}
+
+/// How to read a date such as 01/02/2024.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum DateOrder {
+    /// 31/01/2024
+    Dmy,
+    /// 01/31/2024
+    Mdy,
+}
+
+/// What to do with a row that looks like a spreadsheet's totals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Totals {
+    /// Leave it out
+    Skip,
+    /// Read it as any other row
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Type {
+    #[serde(alias = "text", alias = "str")]
+    String,
+    #[serde(alias = "integer", alias = "int64")]
+    Int,
+    #[serde(alias = "float")]
+    Double,
+    #[serde(alias = "boolean")]
+    Bool,
+    Timestamp,
+    Json,
+    Bytes,
+    #[serde(alias = "reference")]
+    Ref,
+}
+
+impl FromStr for Type {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(name.into_deserializer())
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

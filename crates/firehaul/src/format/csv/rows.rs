@@ -1,0 +1,259 @@
+//! Text cut into rows and cells.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use csv_core::{ReadFieldResult, ReaderBuilder};
+use memchr::{memchr_iter, memchr2, memchr2_iter};
+
+const READ_SIZE: usize = 64 << 10;
+
+/// A row's write takes no more cells than this, and a document far fewer.
+const MAX_CELLS: usize = 100_001;
+
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub(super) delimiter: u8,
+    pub(super) has_quotes: bool,
+    /// Whether the spaces after a delimiter are only for looks.
+    pub(super) is_padded: bool,
+}
+
+/// Whole rows, none of them blank.
+#[derive(Default)]
+pub(super) struct Rows {
+    raw: Vec<u8>,
+    /// The cells, end to end and without their quotes.
+    text: Vec<u8>,
+    /// Where each cell ends, from the start of its row's text.
+    ends: Vec<u32>,
+    places: Vec<Place>,
+}
+
+struct Place {
+    lines: Range<u64>,
+    raw: Range<usize>,
+    text: Range<usize>,
+    ends: Range<usize>,
+    has_stray_quote: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Row<'a> {
+    pub(super) lines: Range<u64>,
+    pub(super) raw: &'a [u8],
+    pub(super) has_stray_quote: bool,
+    text: &'a [u8],
+    ends: &'a [u32],
+}
+
+impl Rows {
+    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = Row<'_>> + ExactSizeIterator {
+        self.places.iter().map(|place| Row {
+            lines: place.lines.clone(),
+            raw: &self.raw[place.raw.clone()],
+            has_stray_quote: place.has_stray_quote,
+            text: &self.text[place.text.clone()],
+            ends: &self.ends[place.ends.clone()],
+        })
+    }
+
+    pub(super) fn keep_above(&mut self, line: u64) {
+        self.places.retain(|place| place.lines.start < line);
+    }
+}
+
+impl<'a> Row<'a> {
+    pub(super) fn width(&self) -> usize {
+        self.ends.len()
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        let mut start = 0;
+        self.ends.iter().map(move |&end| std::mem::replace(&mut start, end as usize)..end as usize)
+    }
+
+    pub(super) fn bytes(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let text = self.text;
+        self.ranges().map(move |range| &text[range])
+    }
+
+    /// The cells, if all are UTF-8.
+    pub(super) fn cells(&self) -> Option<impl Iterator<Item = &'a str> + use<'a>> {
+        let text = simdutf8::basic::from_utf8(self.text).ok()?;
+        let is_whole = self.ends.iter().all(|&end| text.is_char_boundary(end as usize));
+        is_whole.then(|| self.ranges().map(move |range| &text[range]))
+    }
+}
+
+/// Gives the rows of a text in runs. Where it cannot tell where a row ends, it gives an error after the rows
+/// above that one.
+pub(super) struct Cutter<R> {
+    input: R,
+    dialect: Dialect,
+    max_row: usize,
+    /// The lines above this one are passed over, whatever they hold.
+    first_line: u64,
+    /// What is in no run yet, and the line that it starts on.
+    rest: Vec<u8>,
+    line: u64,
+    ended: bool,
+}
+
+enum Halt {
+    /// The row goes on in text that has not been read.
+    Incomplete,
+    Broken(String),
+}
+
+impl<R: Read> Cutter<R> {
+    pub(super) fn new(input: R, dialect: Dialect, first_line: u64, max_row: usize) -> Self {
+        Self { input, dialect, max_row, first_line, rest: Vec::new(), line: 1, ended: false }
+    }
+
+    fn next_run(&mut self) -> io::Result<Option<Rows>> {
+        while !(self.ended && self.rest.is_empty()) {
+            let mut rows = Rows { raw: std::mem::take(&mut self.rest), ..Rows::default() };
+            // Doubling keeps the work on a long row, which is cut again after each read, linear.
+            let room = (self.max_row + 2).saturating_sub(rows.raw.len());
+            let wanted = rows.raw.len().min(room).max(READ_SIZE);
+            rows.raw.reserve_exact(wanted);
+            self.ended = (&mut self.input).take(wanted as u64).read_to_end(&mut rows.raw)? < wanted;
+            let (used, halt) = self.cut(&mut rows);
+            self.rest = rows.raw[used..].to_vec();
+            let cause = match halt {
+                _ if !rows.places.is_empty() => return Ok(Some(rows)),
+                Halt::Broken(cause) => cause,
+                Halt::Incomplete if self.rest.len() > self.max_row => format!(
+                    "the row is over {} MiB, more than any record can take; look for a quote that is never closed",
+                    self.max_row >> 20
+                ),
+                Halt::Incomplete => continue,
+            };
+            (self.ended, self.rest) = (true, Vec::new());
+            return Err(super::fault(self.line, cause));
+        }
+        Ok(None)
+    }
+
+    /// Cuts as many rows as `rows.raw` holds, and tells how much of it they take.
+    fn cut(&mut self, rows: &mut Rows) -> (usize, Halt) {
+        let Rows { raw, text, ends, places } = rows;
+        // A line feed may follow in the next read.
+        let raw = raw.strip_suffix(b"\r").filter(|_| !self.ended).unwrap_or(raw);
+        let mut parser = Parser {
+            reader: ReaderBuilder::new()
+                .delimiter(self.dialect.delimiter)
+                .quoting(self.dialect.has_quotes)
+                .build(),
+            dialect: self.dialect,
+            ended: self.ended,
+        };
+        *text = vec![0; raw.len() + 1];
+        let (mut used, mut filled) = (0, 0);
+        loop {
+            used += match &raw[used..] {
+                [] => return (used, Halt::Incomplete),
+                rest @ [b'\r' | b'\n', ..] => {
+                    self.line += 1;
+                    1 + usize::from(rest.starts_with(b"\r\n"))
+                }
+                rest if self.line < self.first_line => {
+                    memchr2(b'\r', b'\n', rest).unwrap_or(rest.len())
+                }
+                // Files that were joined with `cat` keep each one's byte-order mark.
+                [0xEF, 0xBB, 0xBF, ..] => 3,
+                rest => {
+                    let first = ends.len();
+                    let (len, has_stray_quote) = match parser.row(rest, &mut text[filled..], ends) {
+                        Ok(row) => row,
+                        Err(halt) => return (used, halt),
+                    };
+                    let cells = filled..filled + ends[ends.len() - 1] as usize;
+                    let start = self.line;
+                    self.line += line_breaks(&rest[..len]);
+                    if has_stray_quote || !text[cells.clone()].trim_ascii_start().is_empty() {
+                        filled = cells.end;
+                        places.push(Place {
+                            lines: start..self.line + 1,
+                            raw: used..used + len,
+                            text: cells,
+                            ends: first..ends.len(),
+                            has_stray_quote,
+                        });
+                    } else {
+                        ends.truncate(first);
+                    }
+                    len
+                }
+            };
+        }
+    }
+}
+
+impl<R: Read> Iterator for Cutter<R> {
+    type Item = io::Result<Rows>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_run().transpose()
+    }
+}
+
+struct Parser {
+    reader: csv_core::Reader,
+    dialect: Dialect,
+    ended: bool,
+}
+
+impl Parser {
+    /// Reads the row at the start of `raw`. Gives its length without the line end, and whether a quote is astray.
+    fn row(
+        &mut self,
+        raw: &[u8],
+        text: &mut [u8],
+        ends: &mut Vec<u32>,
+    ) -> Result<(usize, bool), Halt> {
+        let (mut used, mut filled, mut has_stray_quote) = (0, 0, false);
+        for _ in 0..MAX_CELLS {
+            let (result, read, written) = self.reader.read_field(&raw[used..], &mut text[filled..]);
+            let (len, is_last) = match result {
+                ReadFieldResult::Field { record_end } if read > 0 => (read - 1, record_end),
+                _ if self.ended => (read, true),
+                _ => return Err(Halt::Incomplete),
+            };
+            let cell = &raw[used..used + len];
+            if self.dialect.has_quotes && !is_well_quoted(cell, &text[filled..filled + written]) {
+                if line_breaks(cell) > 0 {
+                    return Err(Halt::Broken(
+                        "a quote opens a cell and is not closed, so the cell would swallow the rows below; \
+                         close it, or give --no-quotes if quotes are plain text in this file"
+                            .into(),
+                    ));
+                }
+                has_stray_quote = true;
+            }
+            filled += written;
+            ends.push(filled as u32);
+            if is_last {
+                return Ok((used + len, has_stray_quote));
+            }
+            used += read;
+            while self.dialect.is_padded && raw.get(used) == Some(&b' ') {
+                used += 1;
+            }
+        }
+        Err(Halt::Broken("the row has over 100,000 cells, more than any record can take".into()))
+    }
+}
+
+/// The parser takes any text, so what it dropped is compared with what it should have: the outer quotes, and one
+/// of each inner pair.
+#[inline]
+fn is_well_quoted(raw: &[u8], text: &[u8]) -> bool {
+    raw.first() != Some(&b'"')
+        || raw.ends_with(b"\"") && raw.len() == text.len() + 2 + memchr_iter(b'"', text).count()
+}
+
+fn line_breaks(text: &[u8]) -> u64 {
+    memchr2_iter(b'\r', b'\n', text).filter(|&at| !text[at..].starts_with(b"\r\n")).count() as u64
+}
