@@ -5,6 +5,7 @@ from typing import Any
 
 from firehaul import _native
 from firehaul._outcomes import UsageError
+from firehaul._scan import Scan
 
 Key = str | int | bytes
 
@@ -12,11 +13,20 @@ Key = str | int | bytes
 _STRIDE = 256
 
 
+def is_table(records: Any) -> bool:
+    # A scan's records need not be held all at once, as its table must.
+    return hasattr(type(records), "__arrow_c_stream__") and not isinstance(records, Scan)
+
+
 def steps(raw: _native.RawWriter, records: Any) -> Iterator[_native.Pending | None]:
     """Offers the records a few at a time. Each wait must be over before the next step."""
     if isinstance(records, Mapping | str | bytes):
         kind = type(records).__name__
         raise UsageError(f"expected an iterable of records or a table, not one {kind}")
+    if is_table(records):
+        rows = _native.RawRows(records)
+        yield from iter(lambda: raw.write_rows(rows), None)
+        return
     write = raw.write
     for count, record in enumerate(records, 1):
         pending = write(record, None, None)

@@ -1,5 +1,6 @@
 """Calling any function no faster than a limit allows."""
 
+import inspect
 import itertools
 import os
 import queue
@@ -92,7 +93,6 @@ def _map(
     items: Iterable[T],
     in_order: bool,
 ) -> Generator[R, None, None]:
-    import inspect
     from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
     if inspect.iscoroutinefunction(function):

@@ -3,12 +3,17 @@
 import copy
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from firehaul import _native
 from firehaul._options import Keywords, ReadOptions
 from firehaul._outcomes import UsageError
 from firehaul._waiting import PerProcess
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    import pyarrow
 
 
 class Scan:
@@ -30,6 +35,47 @@ class Scan:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Gives records, with `__name__` or `__key__`. Parts are read at once, and interleaved."""
         return itertools.chain.from_iterable(self._raw().records(self._part))
+
+    def to_arrow(self, schema: "pyarrow.Schema | None" = None) -> "pyarrow.Table":
+        """Reads everything into a table, whose schema is inferred from it all unless given."""
+        import pyarrow
+
+        return pyarrow.table(self._raw().table(self._part, schema))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """As `to_arrow`. Columns keep their Arrow types, so a gap makes no integer a float."""
+        import pandas
+
+        return self.to_arrow().to_pandas(types_mapper=pandas.ArrowDtype)
+
+    def to_polars(self) -> "polars.DataFrame":
+        """As `to_arrow`, and does not need pyarrow."""
+        import polars
+
+        return polars.DataFrame(self._raw().table(self._part, None))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._raw().table(self._part, None).__arrow_c_stream__(requested_schema)
+
+    def schema(self, sample: int | None = 1000) -> "pyarrow.Schema":
+        """Infers a schema from at least `sample` records, or from all.
+
+        One from a sample ends with the column `__rest__`, which holds as JSON what fits no other.
+        """
+        import pyarrow
+
+        return pyarrow.schema(self._raw().schema(self._part, sample))
+
+    def batches(self, schema: "pyarrow.Schema") -> "Iterator[pyarrow.RecordBatch]":
+        """Reads in bounded memory, as record batches.
+
+        Without a `__rest__` column, fields that the schema does not name are left out, and a value
+        that does not fit its column is an error.
+        """
+        import pyarrow
+
+        batches = itertools.chain.from_iterable(self._raw().tables(self._part, schema))
+        return map(pyarrow.record_batch, batches)
 
     def get(self, keys: Iterable[str | bytes]) -> Iterator[dict[str, Any]]:
         """Gives the records with these keys that exist, in any order."""

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import inspect
 import os
 import threading
 import time
@@ -10,9 +11,9 @@ from collections.abc import AsyncIterable, Callable
 from typing import Any, Self, Unpack
 
 from firehaul import _native
-from firehaul._feed import Feed, Key, steps
+from firehaul._feed import Feed, Key, is_table, steps
 from firehaul._options import Keywords, WriteOptions
-from firehaul._outcomes import FailedWritesError, FirehaulError, Summary, WriteFailure
+from firehaul._outcomes import FailedWritesError, FirehaulError, Summary, UsageError, WriteFailure
 from firehaul._waiting import wait, wait_async
 
 FailureHandler = Callable[[WriteFailure], object]
@@ -32,6 +33,8 @@ def _close_all() -> None:
 
 
 class _Base:
+    _keeps_records = True
+
     def __init__(
         self,
         address: str,
@@ -41,6 +44,8 @@ class _Base:
         rehearse: bool = False,
         **options: Unpack[WriteOptions],
     ) -> None:
+        if inspect.iscoroutinefunction(on_failure):
+            raise UsageError("on_failure must be a plain function, since it is not awaited")
         given = Keywords(options, WriteOptions)
         self._raw = _native.RawWriter(
             given.target(address),
@@ -49,6 +54,7 @@ class _Base:
             on_failure is not None,
             allow_unsafe,
             rehearse,
+            self._keeps_records,
         )
         self._on_failure = on_failure
         self._failures: deque[WriteFailure] = deque()
@@ -246,6 +252,12 @@ class AsyncWriter(_Base):
             raise
 
 
+class _TableWriter(Writer):
+    """A failure's index is its row, so no copy of each record is needed."""
+
+    _keeps_records = False
+
+
 def write(
     address: str,
     records: Any,
@@ -259,7 +271,8 @@ def write(
 
     The keywords are those of `Writer`.
     """
-    with Writer(
+    kind = _TableWriter if is_table(records) and on_failure is None else Writer
+    with kind(
         address, on_failure=on_failure, allow_unsafe=allow_unsafe, rehearse=rehearse, **options
     ) as writer:
         writer.write_all(records)

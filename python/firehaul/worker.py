@@ -84,9 +84,14 @@ class SharedWriter:
 
     def _start(self) -> _native.RawWriter:
         given = Keywords(self._options, WriteOptions)
-        target = given.target(self._address)
         return _native.RawWriter(
-            target, given.rules(), given.qos(), True, self._allow_unsafe, False
+            given.target(self._address),
+            given.rules(),
+            given.qos(),
+            collects=True,
+            allow_unsafe=self._allow_unsafe,
+            rehearse=False,
+            keep_records=True,
         )
 
     def _current(self) -> _native.RawWriter:

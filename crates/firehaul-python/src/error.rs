@@ -8,19 +8,32 @@ use pyo3::types::{PyBytes, PyList};
 use crate::output::Converter;
 
 /// The library's messages name flags, and Python has keywords.
-const KEYWORDS: [(&str, &str); 8] = [
-    ("--id FIELD or --auto-id", "id=FIELD or auto_id=True"),
-    ("--give-up-after", "give_up_after"),
-    ("--create-table", "create_table=True"),
-    ("--app-profile", "app_profile"),
-    ("--timestamp", "timestamp"),
-    ("--family", "family"),
-    ("--order-by", "order_by"),
-    ("--group", "group=True"),
-];
-
 fn reword(message: impl ToString) -> String {
-    KEYWORDS.iter().fold(message.to_string(), |text, (flag, keyword)| text.replace(flag, keyword))
+    const KEYWORDS: [&str; 16] = [
+        "app-profile",
+        "at",
+        "create-table",
+        "end",
+        "family",
+        "give-up-after",
+        "group",
+        "latest",
+        "limit",
+        "order-by",
+        "prefix",
+        "select",
+        "shallow",
+        "start",
+        "timestamp",
+        "where",
+    ];
+    let message =
+        message.to_string().replace("--id FIELD or --auto-id", "id=FIELD or auto_id=True");
+    let keyword = |word: &str| match word.strip_prefix("--") {
+        Some(flag) if KEYWORDS.contains(&flag.trim_end_matches(',')) => flag.replace('-', "_"),
+        _ => word.to_owned(),
+    };
+    message.split(' ').map(keyword).collect::<Vec<_>>().join(" ")
 }
 
 fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {

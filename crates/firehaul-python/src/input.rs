@@ -207,7 +207,19 @@ impl Walk<'_> {
                 "date" => py
                     .get_type::<PyDateTime>()
                     .call_method1("fromordinal", (value.call_method0("toordinal")?,))?,
-                "Decimal" => value.call_method1("__format__", ("f",))?,
+                "time" => value.call_method0("isoformat")?,
+                "timedelta" => value.call_method0("total_seconds")?,
+                "Decimal" => match exact_number(value)? {
+                    Some(number) => number,
+                    None => {
+                        self.refuse(
+                            key,
+                            value,
+                            "fits neither int64 nor a double; write it as a str",
+                        );
+                        return Ok(true);
+                    }
+                },
                 "UUID" => value.str()?.into_any(),
                 "Enum" => value.getattr("value")?,
                 "bytearray" | "memoryview" => {
@@ -266,6 +278,21 @@ impl Walk<'_> {
         self.record.push(key, &repr(value));
         self.flaw.get_or_insert_with(|| self.record.blame_last(cause));
     }
+}
+
+/// A `Decimal` as an integer if it has no places, or else as the double that prints as the same number.
+fn exact_number<'py>(decimal: &Object<'py>) -> PyResult<Option<Object<'py>>> {
+    let double = decimal.call_method0("__float__")?;
+    // That of a NaN or an infinity is a letter.
+    let Ok(exponent) = decimal.call_method0("as_tuple")?.getattr("exponent")?.extract::<i64>()
+    else {
+        return Ok(Some(double));
+    };
+    if exponent >= 0 {
+        let is_near = double.extract::<f64>()?.abs() < 1e19;
+        return is_near.then(|| decimal.call_method0("__int__")).transpose();
+    }
+    Ok(decimal.get_type().call1((double.repr()?,))?.eq(decimal)?.then_some(double))
 }
 
 fn repr(value: &Object<'_>) -> String {

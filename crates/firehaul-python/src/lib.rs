@@ -12,6 +12,7 @@ mod output;
 mod reads;
 mod runtime;
 mod sandbox;
+mod tables;
 mod writer;
 
 use pyo3::prelude::*;
@@ -31,6 +32,7 @@ mod _native {
         reads::{RawReader, RawScan, RawStream},
         runtime::{Pending, exiting, forked},
         sandbox::RawSandbox,
+        tables::RawRows,
         writer::RawWriter,
     };
 

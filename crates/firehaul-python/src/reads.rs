@@ -1,5 +1,6 @@
 //! Scans, and Firestore's own five reads.
 
+use firehaul::arrow::RecordBatch;
 use firehaul::{Batch, Database, Error, Part, Record, Scan, firestore};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -7,17 +8,20 @@ use parking_lot::Mutex;
 use prost::Message;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
+use pyo3_arrow::{PyRecordBatch, PySchema, PyTable};
 
 use crate::error::{Raise, usage};
 use crate::options::{Target, parse};
 use crate::output::Converter;
 use crate::runtime::{Local, busy, runtime, wait};
+use crate::tables::{Batches, observe, tabulate};
 
 /// The most messages that cross to Python at once.
 const CHUNK: usize = 256;
 
 enum Chunk {
     Batch(Batch),
+    Table(RecordBatch),
     Records(Vec<Record>),
     Message(Vec<u8>),
     Text(String),
@@ -25,7 +29,7 @@ enum Chunk {
 
 type Chunks = BoxStream<'static, Vec<Result<Chunk, Error>>>;
 
-/// Gives lists of dicts, serialized messages or ids. What arrived before an error is given before it.
+/// Gives lists of dicts, record batches, serialized messages or ids. What arrived before an error is given before it.
 #[pyclass(frozen, module = "firehaul._native")]
 pub(crate) struct RawStream(Local<Mutex<(Chunks, Converter, Option<Error>)>>);
 
@@ -74,6 +78,7 @@ impl RawStream {
                 }
                 Ok(Chunk::Records(records)) => records.iter().try_for_each(&mut add)?,
                 Ok(Chunk::Message(bytes)) => list.append(PyBytes::new(py, &bytes))?,
+                Ok(Chunk::Table(batch)) => list.append(PyRecordBatch::new(batch))?,
                 Ok(Chunk::Text(text)) => list.append(text)?,
                 Err(cause) => *error = Some(cause),
             }
@@ -87,10 +92,7 @@ pub(crate) struct RawScan(Local<Scan>);
 
 impl RawScan {
     /// One part, or everything.
-    pub(crate) fn batches(
-        &self,
-        part: Option<String>,
-    ) -> PyResult<BoxStream<'static, Result<Batch, Error>>> {
+    fn batches(&self, part: Option<String>) -> PyResult<Batches> {
         let scan = self.0.get()?.clone();
         let Some(part) = part.map(Part::try_from).transpose().or_raise()? else {
             return Ok(scan.batches());
@@ -119,6 +121,46 @@ impl RawScan {
 
     fn records(&self, py: Python<'_>, part: Option<String>) -> PyResult<RawStream> {
         RawStream::new(py, self.batches(part)?, Chunk::Batch, 1)
+    }
+
+    /// A schema for any record from a sample, or with none, for just the records that there are.
+    fn schema(
+        &self,
+        py: Python<'_>,
+        part: Option<String>,
+        sample: Option<u64>,
+    ) -> PyResult<PySchema> {
+        let observed = observe(self.batches(part)?, sample.unwrap_or(u64::MAX), false);
+        let (columns, _) = wait(py, observed)?.or_raise()?;
+        Ok(if sample.is_some() { columns.open_schema() } else { columns.schema() }.into())
+    }
+
+    fn tables(
+        &self,
+        py: Python<'_>,
+        part: Option<String>,
+        schema: PySchema,
+    ) -> PyResult<RawStream> {
+        let tables = tabulate(self.batches(part)?, schema.into()).or_raise()?;
+        RawStream::new(py, tables, Chunk::Table, 1)
+    }
+
+    fn table(
+        &self,
+        py: Python<'_>,
+        part: Option<String>,
+        schema: Option<PySchema>,
+    ) -> PyResult<PyTable> {
+        let batches = self.batches(part)?;
+        let (schema, batches) = match schema {
+            Some(schema) => (schema.into_inner(), batches),
+            None => {
+                let (columns, kept) = wait(py, observe(batches, u64::MAX, true))?.or_raise()?;
+                (columns.schema(), kept)
+            }
+        };
+        let tables = tabulate(batches, schema.clone()).or_raise()?;
+        PyTable::try_new(wait(py, tables.try_collect())?.or_raise()?, schema)
     }
 
     fn get(&self, py: Python<'_>, keys: Vec<Vec<u8>>) -> PyResult<RawStream> {

@@ -25,6 +25,7 @@ use crate::error::{Raise, failures};
 use crate::input;
 use crate::options::{Target, parse};
 use crate::runtime::{Local, Pending, poll_now, runtime, wait};
+use crate::tables::RawRows;
 
 const OPT_IN: &str = "a task may run twice, so increments, aggregates, creates and other preconditions \
     that the first try would break need allow_unsafe=True";
@@ -54,7 +55,7 @@ struct Tally {
 }
 
 /// A whole writer, or one bundle of its writes.
-pub(crate) struct Feed {
+struct Feed {
     core: Arc<Core>,
     tally: Option<Mutex<Tally>>,
     id_seed: Option<[u8; 16]>,
@@ -62,7 +63,7 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    pub(crate) fn prepare(&self, record: &Record, serial: Option<u64>) -> Prepared {
+    fn prepare(&self, record: &Record, serial: Option<u64>) -> Prepared {
         let Some(seed) = self.id_seed else { return self.core.writer.prepare(record) };
         let serial = serial.unwrap_or_else(|| self.next_serial.fetch_add(1, Relaxed));
         self.core.writer.prepare_seeded(record, seed, serial)
@@ -187,7 +188,7 @@ fn serialized<'py>(
 
 /// A method that gives a `Pending` has not finished until that has.
 #[pyclass(frozen, module = "firehaul._native")]
-pub(crate) struct RawWriter(pub(crate) Local<Arc<Feed>>);
+pub(crate) struct RawWriter(Local<Arc<Feed>>);
 
 impl RawWriter {
     fn of(core: Arc<Core>, tally: Option<Mutex<Tally>>, id_seed: Option<[u8; 16]>) -> Self {
@@ -210,6 +211,7 @@ impl RawWriter {
         collects: bool,
         allow_unsafe: bool,
         rehearse: bool,
+        keep_records: bool,
     ) -> PyResult<Self> {
         let (py, qos) = (qos.py(), parse::<QosBuilder>(qos)?);
         let start = || Rehearsal::start(target.address.clone(), &target.settings, &qos);
@@ -220,7 +222,8 @@ impl RawWriter {
             None => (target.open()?, qos),
         };
         let is_table = matches!(database, Database::Bigtable(_));
-        let mut builder = Writer::builder(database).qos(qos).rules(parse(rules)?);
+        let mut builder =
+            Writer::builder(database).qos(qos).rules(parse(rules)?).keep_records(keep_records);
         let failures = Arc::new(Mutex::new(BTreeMap::new()));
         if collects {
             let failures = failures.clone();
@@ -271,6 +274,20 @@ impl RawWriter {
             Ok(is_keyed.and(input::fill(record, fields, &[key_field, "__op__"])?))
         })?;
         feed.offer(key.py(), write)
+    }
+
+    /// Takes the next few rows. It gives nothing once there are no more.
+    fn write_rows(&self, py: Python<'_>, rows: &RawRows) -> PyResult<Option<Pending>> {
+        let feed = self.0.get()?.clone();
+        let writes = rows.next(py, |record| feed.prepare(record, None))?.or_raise()?;
+        let queue = async move |writes: Vec<Prepared>| {
+            for write in writes {
+                let mut slot = feed.vet(write);
+                poll_fn(|cx| feed.poll_write(cx, &mut slot)).await?;
+            }
+            Ok(())
+        };
+        Ok(writes.map(|writes| Pending::new(async move { queue(writes).await })))
     }
 
     fn flush(&self) -> PyResult<Pending> {

@@ -78,6 +78,11 @@ impl WriterBuilder {
         Self { on_failure: Some(Box::new(each)), ..self }
     }
 
+    /// Whether a [`Failure`] can give its record back, which costs a copy of each. The default is true.
+    pub fn keep_records(self, keeps_records: bool) -> Self {
+        Self { keeps_records, ..self }
+    }
+
     /// Tells `handler` how much each request wrote.
     pub fn on_success(self, handler: impl FnMut(Success) + Send + 'static) -> Self {
         Self { on_success: Some(Box::new(handler)), ..self }
