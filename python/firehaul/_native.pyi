@@ -3,6 +3,24 @@ from typing import Any, Self, final
 
 from firehaul._outcomes import WriteFailure
 
+__all__ = [
+    "VERSION",
+    "Pending",
+    "RawLimiter",
+    "RawPermit",
+    "RawReader",
+    "RawRows",
+    "RawSandbox",
+    "RawScan",
+    "RawStream",
+    "RawWriter",
+    "Target",
+    "command",
+    "exiting",
+    "forked",
+    "to_json",
+]
+
 VERSION: str
 
 def command(arguments: list[str]) -> int: ...
@@ -65,6 +83,7 @@ class RawScan:
     def schema(self, part: str | None, sample: int | None) -> Any: ...
     def tables(self, part: str | None, schema: Any) -> RawStream: ...
     def table(self, part: str | None, schema: Any) -> Any: ...
+    def metrics(self) -> dict[str, Any]: ...
     def get(self, keys: list[bytes]) -> RawStream: ...
 
 @final

@@ -84,6 +84,10 @@ class Scan:
         encoded = [key.encode() if isinstance(key, str) else key for key in keys]
         return itertools.chain.from_iterable(self._raw().get(encoded))
 
+    def metrics(self) -> dict[str, Any]:
+        """What the requests of this scan and its parts have come to, in this process."""
+        return self._raw().metrics()
+
     def plan(self, wanted: int) -> list[str]:
         """Cuts the scan into about `wanted` parts, or fewer, that cover it exactly once."""
         return self._raw().plan(wanted) if self._part is None else [self._part]

@@ -60,6 +60,7 @@ class _Base:
         self._failures: deque[WriteFailure] = deque()
         self._turn = threading.RLock()
         self._is_handling = False
+        self._handled = 0
         _unclosed.add(self)
 
     @property
@@ -90,6 +91,7 @@ class _Base:
                 try:
                     self._on_failure(self._failures[0])
                     self._failures.popleft()
+                    self._handled += 1
                 except BaseException:
                     self._on_failure = None
                     self._raw.abort()
@@ -117,12 +119,11 @@ class _Base:
 
     def _close(self) -> Summary:
         # Flushing first lets a handler write, as when it mends a record.
-        while self._on_failure and self._raw.is_open():
-            taken = self.summary.read
+        handled = None
+        while handled != self._handled and self._on_failure and self._raw.is_open():
+            handled = self._handled
             self._finish(self._raw.flush())
             self._run_handler()
-            if taken == self.summary.read:
-                break
         self._finish(self._raw.close())
         self._run_handler()
         _unclosed.discard(self)
@@ -166,17 +167,14 @@ class Writer(_Base, Feed):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, KeyboardInterrupt):
+        if error is not None and (isinstance(error, KeyboardInterrupt) or not self._raw.is_open()):
             self._give_up(error)
-        elif error is not None and not self._raw.is_open():
-            # The error is the writer's own, or its handler's.
-            self._give_up(error)
-        else:
-            try:
-                self._close()
-            except BaseException as late:
-                self._give_up(late)
-                raise
+            return
+        try:
+            self._close()
+        except BaseException as late:
+            self._give_up(late)
+            raise
 
 
 class AsyncWriter(_Base):

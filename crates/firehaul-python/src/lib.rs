@@ -21,6 +21,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 mod _native {
     use std::ffi::OsString;
+    use std::io::Write;
 
     use pyo3::prelude::*;
 
@@ -42,6 +43,9 @@ mod _native {
     /// Runs the `firehaul` command, and gives its exit status.
     #[pyfunction]
     fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| firehaul_cli::main(arguments))
+        let status = py.detach(|| firehaul_cli::main(arguments));
+        // A binary does this as it exits, and a library does not.
+        let _ = std::io::stdout().flush();
+        status
     }
 }

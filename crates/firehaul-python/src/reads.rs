@@ -163,6 +163,10 @@ impl RawScan {
         PyTable::try_new(wait(py, tables.try_collect())?.or_raise()?, schema)
     }
 
+    fn metrics<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(pythonize::pythonize(py, &self.0.get()?.metrics())?)
+    }
+
     fn get(&self, py: Python<'_>, keys: Vec<Vec<u8>>) -> PyResult<RawStream> {
         let _entered = runtime(py).enter();
         RawStream::new(py, self.0.get()?.get(keys), |(_, records)| Chunk::Records(records), CHUNK)

@@ -338,7 +338,9 @@ impl RawWriter {
     }
 
     fn metrics<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let (status, all) = (self.writer()?.status(), self.summary(py)?);
+        let status = self.writer()?.status();
+        let all = pythonize::pythonize(py, &self.writer()?.metrics())?;
+        all.call_method1("update", (self.summary(py)?,))?;
         macro_rules! put {
             ($from:ident: $($name:ident),*; $($time:ident),*) => {
                 $(all.set_item(stringify!($name), $from.$name)?;)*
@@ -346,7 +348,7 @@ impl RawWriter {
             };
         }
         put!(status: refused, requests_in_flight, buffered_count, buffered_bytes, rate, window,
-            batch_size, ramp_up_budget; throttled, latency);
+            ramp_up_budget; throttled, latency);
         all.set_item("limit", status.limit.to_string())?;
         if let Some(inner) = status.diagnostics {
             put!(inner: batch_target_count, sampled_writes, sampled_successes, throttle_rate,
