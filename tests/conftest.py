@@ -7,6 +7,11 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["services"]
+
+# Each engine has a virtualenv and a network namespace of its own: see .ci/engines.
+collect_ignore = ["engines"]
+
 # Google's libraries look for a metadata server unless told otherwise.
 os.environ.update(
     NO_GCE_CHECK="true",
