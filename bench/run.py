@@ -90,6 +90,7 @@ ROWS = {
     "bt-csv": in_format(".csv", store=BIGTABLE),
     "gzip": in_format(".jsonl.gz"),
     "zstd": in_format(".jsonl.zst"),
+    "parquet": in_format(".parquet"),
     "json-array": in_format(".json"),
     "json-by-id": in_format(".by-id.json", inputs.write_by_id),
 }

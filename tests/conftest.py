@@ -23,6 +23,7 @@ os.environ.update(
 
 def pytest_addoption(parser):
     parser.addoption("--all-cities", action="store_true", help="import every city, not a sample")
+    parser.addoption("--all-flights", action="store_true", help="move every flight, not a sample")
 
 
 @pytest.fixture(autouse=True)

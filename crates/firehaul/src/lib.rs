@@ -11,6 +11,7 @@
 //!
 //! # Features
 //! - `arrow`: the module `arrow`, which converts record batches.
+//! - `parquet`: Parquet files, in and out. It turns on `arrow`.
 //! - `rehearse`: `job::Rehearsal`, which embeds the sandbox.
 //! - `clap`: the options as command-line flags.
 

@@ -26,8 +26,10 @@
 //! ```
 
 mod build;
+mod extents;
 mod infer;
 mod kinds;
+mod patches;
 mod read;
 mod scalars;
 mod storage;
@@ -37,6 +39,8 @@ pub use arrow_schema::{Schema, SchemaRef};
 
 pub use self::build::BatchBuilder;
 pub use self::infer::Columns;
+#[cfg(feature = "parquet")]
+pub(crate) use self::read::Rows;
 pub use self::read::for_each_record;
 
 /// The text column that holds, as a JSON object, whatever a row's other columns do not say exactly.

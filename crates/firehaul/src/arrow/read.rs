@@ -3,16 +3,17 @@
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int16Type, Int32Type, Int64Type, RunEndIndexType};
-use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch};
+use arrow_array::types::{Int16Type, Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field as ArrowField, Fields as ArrowFields};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::REST;
-use super::kinds::{GEO_FIELDS, Meaning, nanos, null_is_missing};
+use super::extents::{Extents, between, list_views, lists, runs};
+use super::kinds::{GEO_FIELDS, Meaning, null_is_missing};
+use super::patches::{Patches, stands_for};
 use super::scalars::{Scalar, scalar};
-use super::storage::NANOS_A_DAY;
 use crate::Error;
 use crate::format::json::MAX_VALUES;
 use crate::record::{Field, Fields, Invalid, Kind, Quoted, Record, Span, Value};
@@ -26,8 +27,7 @@ pub fn for_each_record(
 ) -> Result<(), Error> {
     let mut rows = Rows::new(batch).map_err(Error::Usage)?;
     for row in 0..batch.num_rows() {
-        let record = rows.get(row);
-        each(record.check().map(|()| record));
+        each(rows.get(row).and_then(|record| record.check().map(|()| record)));
     }
     Ok(())
 }
@@ -52,33 +52,28 @@ impl<'a> Rows<'a> {
         Ok(Self { names, columns, rest_column, rest: Record::new(), record: Record::new() })
     }
 
-    /// A row that is no record is spoiled, and shows as much as it can.
-    pub(crate) fn get(&mut self, row: usize) -> &Record {
-        let filled = self.read_rest(row).and_then(|patches| {
-            self.record.clear();
-            self.record.intern(&self.names);
-            push_members(&self.columns, row, patches.then(|| self.rest.fields()), &mut self.record)
-        });
-        if let Err(invalid) = filled {
-            self.record.spoil(|_| invalid);
+    /// A row with a bad value is whole and spoiled, so that its dead letter can be mended.
+    pub(crate) fn get(&mut self, row: usize) -> Result<&Record, Invalid> {
+        let Self { names, columns, rest_column, rest, record } = self;
+        let (mut patches, rest_column) =
+            (None, rest_column.as_ref().filter(|column| !column.is_null(row)));
+        record.clear();
+        record.intern(names);
+        if let Some(column) = rest_column {
+            column.push(row, record.intern(REST), None, record)?;
+            let parsed = match record.get(REST) {
+                Some(Value::Str(json)) => rest.parse_json(json).and_then(|()| rest.check()),
+                _ => return Err(Invalid::new(format!("the column {REST} must hold JSON text"))),
+            };
+            match parsed {
+                Ok(()) => (_, patches) = (record.pop(), Some(rest.fields())),
+                Err(cause) => {
+                    record.spoil(|record| record.last().invalid(format!("is damaged: {cause}")))
+                }
+            }
         }
-        &self.record
-    }
-
-    /// Whether the row has a rest.
-    fn read_rest(&mut self, row: usize) -> Result<bool, Invalid> {
-        let Some(column) = self.rest_column.as_ref().filter(|column| !column.is_null(row)) else {
-            return Ok(false);
-        };
-        self.record.clear();
-        let key = self.record.intern(REST);
-        column.push(row, key, None, &mut self.record)?;
-        let field = self.record.fields().next().expect("it was just added");
-        let Value::Str(json) = field.value() else {
-            return Err(field.invalid("must be JSON text"));
-        };
-        let parsed = self.rest.parse_json(json).and_then(|()| self.rest.check());
-        parsed.map(|()| true).map_err(|cause| field.invalid(format!("is damaged: {cause}")))
+        push_members(columns, row, patches, record)?;
+        Ok(record)
     }
 }
 
@@ -113,8 +108,6 @@ fn members<'a>(
     };
     fields.iter().zip(arrays).map(member).collect()
 }
-
-type Extents<'a> = Box<dyn Fn(usize) -> Range<usize> + 'a>;
 
 struct Column<'a> {
     nulls: Option<NullBuffer>,
@@ -191,7 +184,7 @@ impl<'a> Column<'a> {
             }
             other => Content::Scalar(scalar(array, field).ok_or_else(|| {
                 format!(
-                    "column {} has the type {other}, which no store has; cast it or drop it",
+                    "column {} has the type {other}, which firehaul cannot read; cast it or drop it",
                     Quoted(path)
                 )
             })?),
@@ -319,9 +312,8 @@ fn push_members(
             member.column.push(row, member.key, patch, record)?;
         }
     }
-    if let Some(Patches { all, unused }) = patches {
-        all.filter(|field| unused.contains_key(field.key()))
-            .for_each(|field| record.push(field.key(), field.value()));
+    if let Some(patches) = patches {
+        patches.left().for_each(|field| record.push(field.key(), field.value()));
     }
     Ok(())
 }
@@ -347,10 +339,12 @@ fn push_entries(
         };
         values.push(row, key, patch, record)?;
     }
-    record
-        .open_fields()
-        .repeated()
-        .map_or(Ok(()), |field| Err(field.invalid("is given twice; keep one")))
+    if let Some(flaw) =
+        record.open_fields().repeated().map(|field| field.invalid("is given twice; keep one"))
+    {
+        record.spoil(|_| flaw);
+    }
+    Ok(())
 }
 
 fn check_room(rows: &Range<usize>, record: &Record) -> Result<(), Invalid> {
@@ -358,43 +352,6 @@ fn check_room(rows: &Range<usize>, record: &Record) -> Result<(), Invalid> {
         return Err(Invalid::new(format!("the record has over {MAX_VALUES} values; split it")));
     }
     Ok(())
-}
-
-/// What a row's rest says of the members of one map or array.
-struct Patches<'a> {
-    all: Fields<'a>,
-    unused: HashMap<&'a str, Field<'a>>,
-}
-
-impl<'a> Patches<'a> {
-    fn new(all: Fields<'a>) -> Self {
-        Self { unused: all.clone().map(|field| (field.key(), field)).collect(), all }
-    }
-
-    fn take(&mut self, name: &str) -> Option<Field<'a>> {
-        self.unused.remove(name)
-    }
-}
-
-/// Whether a column would show `exact` like this. If not, someone has changed the column, and it wins.
-fn stands_for(shown: &Value<'_>, exact: &Value<'_>) -> bool {
-    fn bytes<'a>(value: &Value<'a>) -> Option<&'a [u8]> {
-        match *value {
-            Value::Str(text) | Value::Reference(text) => Some(text.as_bytes()),
-            Value::Bytes(bytes) => Some(bytes),
-            _ => None,
-        }
-    }
-    match (shown, exact, exact.as_f64()) {
-        (&Value::Timestamp(shown), &Value::Timestamp(exact), _) => {
-            let cut = |unit: i64| nanos(exact) - nanos(exact).rem_euclid(unit.into());
-            [1_000, 1_000_000, 1_000_000_000, NANOS_A_DAY].map(cut).contains(&nanos(shown))
-        }
-        (.., Some(exact)) => {
-            shown.as_f64().is_some_and(|shown| shown == exact || shown == f64::from(exact as f32))
-        }
-        _ => bytes(shown).is_some() && bytes(shown) == bytes(exact),
-    }
 }
 
 fn is_name(key: &DataType) -> bool {
@@ -405,27 +362,4 @@ fn is_name(key: &DataType) -> bool {
                 || matches!(key, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
         }
     }
-}
-
-fn between<O: OffsetSizeTrait>(offsets: &[O]) -> Extents<'_> {
-    Box::new(|row| offsets[row].as_usize()..offsets[row + 1].as_usize())
-}
-
-fn lists<O: OffsetSizeTrait>(array: &dyn Array) -> (Extents<'_>, &ArrayRef) {
-    let list = array.as_list::<O>();
-    (between(list.value_offsets()), list.values())
-}
-
-fn list_views<O: OffsetSizeTrait>(array: &dyn Array) -> (Extents<'_>, &ArrayRef) {
-    let list = array.as_list_view::<O>();
-    let extents = |row| {
-        let start = list.value_offset(row).as_usize();
-        start..start + list.value_size(row).as_usize()
-    };
-    (Box::new(extents), list.values())
-}
-
-fn runs<R: RunEndIndexType>(array: &dyn Array) -> (Box<dyn Fn(usize) -> usize + '_>, &ArrayRef) {
-    let runs = array.as_run::<R>();
-    (Box::new(|row| runs.get_physical_index(row)), runs.values())
 }

@@ -7,6 +7,8 @@ pub(crate) mod compression;
 mod csv;
 pub(crate) mod json;
 mod lines;
+#[cfg(feature = "parquet")]
+mod parquet;
 #[allow(dead_code, reason = "each format uses only part of what it is offered")]
 mod source;
 #[allow(dead_code, reason = "each format uses only part of what it is offered")]
@@ -39,6 +41,9 @@ pub enum Format {
     Csv,
     /// The same with tabs
     Tsv,
+    /// Parquet, with real column types; it loses nothing either
+    #[cfg(feature = "parquet")]
+    Parquet,
 }
 
 const FORMATS: &[Spec] = &[
@@ -61,6 +66,14 @@ const FORMATS: &[Spec] = &[
         endings: &[".tsv", ".tab"],
         read: |source| csv::read(source, b'\t'),
         write: Writing::Converted(|spool, output| csv::write(spool, output, b'\t')),
+        owns_folder: false,
+    },
+    #[cfg(feature = "parquet")]
+    Spec {
+        format: Format::Parquet,
+        endings: &[".parquet"],
+        read: parquet::blocks,
+        write: Writing::Converted(parquet::convert),
         owns_folder: false,
     },
 ];

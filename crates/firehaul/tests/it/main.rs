@@ -14,6 +14,7 @@ mod firestore_scan;
 mod import;
 mod limits;
 mod metrics;
+mod parquet;
 mod promises;
 mod rate_limiter;
 mod replay;

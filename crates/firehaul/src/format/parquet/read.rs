@@ -1,0 +1,248 @@
+//! A file's row groups, a batch at a time.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
+use flate2::CrcReader;
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::{CompressionCodec, Type};
+use parquet::file::metadata::{FileMetaData, RowGroupMetaData};
+use percent_encoding::percent_decode_str;
+
+use super::{CHECKSUM_KEY, CREATOR, checksum};
+use crate::arrow::Rows;
+use crate::format::{Block, Blocks, Source, Unparsed, malformed};
+use crate::record::Record;
+
+/// What is decoded at once, as far as the footer can tell.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_ROWS: usize = 1024;
+/// The text and bytes in one block, once dictionaries are spelled out.
+const BLOCK_BYTES: usize = 256 << 10;
+
+pub(in crate::format) fn blocks(source: Source) -> io::Result<Blocks> {
+    let mut reader = guarded(|| Reader::open(source))?;
+    Ok(Box::new(std::iter::from_fn(move || guarded(|| reader.next_block()).transpose())))
+}
+
+/// The library panics on some kinds of damage.
+fn guarded<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(damaged("it does not decode")))
+}
+
+fn damaged(cause: impl Display) -> io::Error {
+    malformed(format!("damaged, cut short or not Parquet ({cause}); make or copy the file again"))
+}
+
+struct Reader {
+    source: Source,
+    file: File,
+    metadata: ArrowReaderMetadata,
+    /// The columns that the file's folders stand for.
+    partitions: Vec<(FieldRef, Option<String>)>,
+    next_group: usize,
+    group: Option<ParquetRecordBatchReader>,
+    /// What is left of the last batch, in reverse order.
+    pieces: Vec<RecordBatch>,
+    rows: u64,
+}
+
+impl Reader {
+    fn open(source: Source) -> io::Result<Self> {
+        let file = source.file()?;
+        let stored =
+            ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(damaged)?;
+        let footer = stored.metadata().file_metadata();
+        let is_own = footer.created_by().is_some_and(|creator| creator.starts_with(CREATOR));
+        // Other programs copy the checksum into the files that they make from ours.
+        if is_own {
+            verify(&file, footer)?;
+        }
+        let mut chunks = stored.metadata().row_groups().iter().flat_map(RowGroupMetaData::columns);
+        let lacks = |codec| matches!(codec, CompressionCodec::BROTLI | CompressionCodec::LZO);
+        if let Some(chunk) = chunks.find(|chunk| lacks(chunk.compression_codec())) {
+            let codec = chunk.compression_codec();
+            return Err(malformed(format!(
+                "compressed with {codec}; write it with Snappy, Zstandard, gzip or LZ4"
+            )));
+        }
+        let mut leaves = stored.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
+        let fields: Vec<_> =
+            stored.schema().fields().iter().map(|field| as_read(field, &mut leaves)).collect();
+        let schema = Arc::new(Schema::new(fields));
+        Rows::new(&RecordBatch::new_empty(schema.clone())).map_err(malformed)?;
+        let partitions = if is_own { vec![] } else { partitions(source.name(), &schema) };
+        let options = ArrowReaderOptions::new().with_schema(schema);
+        let metadata =
+            ArrowReaderMetadata::try_new(stored.metadata().clone(), options).map_err(damaged)?;
+        Ok(Self {
+            source,
+            file,
+            metadata,
+            partitions,
+            next_group: 0,
+            group: None,
+            pieces: vec![],
+            rows: 0,
+        })
+    }
+
+    fn next_block(&mut self) -> io::Result<Option<Box<dyn Block>>> {
+        let expected = self.metadata.metadata().file_metadata().num_rows();
+        while self.pieces.is_empty() {
+            let Some(batch) = self.next_batch()? else {
+                let count = format!("it has {} rows, and its footer says {expected}", self.rows);
+                return if self.rows as i64 == expected { Ok(None) } else { Err(damaged(count)) };
+            };
+            let (batch, rows) = (self.with_partitions(&batch)?, batch.num_rows());
+            let bytes: usize =
+                batch.columns().iter().map(|column| viewed_bytes(&column.to_data())).sum();
+            let step = rows.div_ceil(bytes / BLOCK_BYTES + 1).max(1);
+            let starts = (0..rows).step_by(step).rev();
+            self.pieces = starts.map(|start| batch.slice(start, step.min(rows - start))).collect();
+        }
+        let block = Piece { batch: self.pieces.pop().expect("there is one"), before: self.rows };
+        self.rows += block.count();
+        self.source.progress(self.rows as f64 / expected as f64);
+        Ok(Some(Box::new(block)))
+    }
+
+    fn next_batch(&mut self) -> io::Result<Option<RecordBatch>> {
+        loop {
+            if let Some(batch) = self.group.as_mut().and_then(Iterator::next) {
+                return batch.map(Some).map_err(damaged);
+            }
+            let Some(group) = self.metadata.metadata().row_groups().get(self.next_group) else {
+                return Ok(None);
+            };
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                self.file.try_clone()?,
+                self.metadata.clone(),
+            );
+            let builder =
+                builder.with_row_groups(vec![self.next_group]).with_batch_size(batch_rows(group));
+            self.group = Some(builder.build().map_err(damaged)?);
+            self.next_group += 1;
+        }
+    }
+
+    fn with_partitions(&self, batch: &RecordBatch) -> io::Result<RecordBatch> {
+        let (mut fields, mut columns) =
+            (batch.schema_ref().fields().to_vec(), batch.columns().to_vec());
+        for (field, value) in &self.partitions {
+            let values = std::iter::repeat_n(value.as_deref(), batch.num_rows());
+            fields.push(field.clone());
+            columns.push(Arc::new(StringArray::from_iter(values)) as ArrayRef);
+        }
+        RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(damaged)
+    }
+}
+
+fn verify(mut file: &File, footer: &FileMetaData) -> io::Result<()> {
+    let value = |key| {
+        let entry =
+            footer.key_value_metadata().into_iter().flatten().find(|entry| entry.key == key);
+        entry.and_then(|entry| entry.value.as_deref()).unwrap_or_default()
+    };
+    let len =
+        value(CHECKSUM_KEY).split_once(':').and_then(|(len, _)| len.parse().ok()).unwrap_or(0);
+    file.rewind()?;
+    let mut content = CrcReader::new(file.take(len));
+    io::copy(&mut content, &mut io::sink())?;
+    match checksum(len, content.crc(), value(ARROW_SCHEMA_META_KEY)) == value(CHECKSUM_KEY) {
+        true => Ok(()),
+        false => Err(damaged("its checksum is wrong")),
+    }
+}
+
+/// The type to decode a column as. `leaves` has the stored type of each flat column, in order.
+fn as_read(field: &FieldRef, leaves: &mut dyn Iterator<Item = Type>) -> FieldRef {
+    use DataType::*;
+    let data_type = match field.data_type() {
+        Struct(fields) => Struct(fields.iter().map(|field| as_read(field, leaves)).collect()),
+        List(item)
+        | LargeList(item)
+        | ListView(item)
+        | LargeListView(item)
+        | FixedSizeList(item, _) => LargeList(as_read(item, leaves)),
+        Map(entry, sorted) => Map(as_read(entry, leaves), *sorted),
+        Dictionary(_, values) => return as_read(&retyped(field, (**values).clone()), leaves),
+        flat => match (flat, leaves.next()) {
+            // Spark's times. As nanoseconds they would wrap around outside the years 1678 to 2261.
+            (_, Some(Type::INT96)) => Timestamp(TimeUnit::Microsecond, None),
+            // A view copies nothing, however often a long value repeats.
+            (Utf8 | LargeUtf8, _) => Utf8View,
+            (Binary | LargeBinary, _) => BinaryView,
+            _ => flat.clone(),
+        },
+    };
+    retyped(field, data_type)
+}
+
+fn retyped(field: &Field, data_type: DataType) -> FieldRef {
+    field.clone().with_data_type(data_type).into()
+}
+
+/// Spark and its kin leave a partition column out of the files, and name the folders `column=value`.
+fn partitions(file: &Path, schema: &Schema) -> Vec<(FieldRef, Option<String>)> {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let folders =
+        file.ancestors().skip(1).map_while(|folder| folder.file_name()?.to_str()?.split_once('='));
+    let mut found: Vec<(FieldRef, _)> = Vec::new();
+    for (name, value) in folders.map(|(name, value)| (decode(name), decode(value))) {
+        if schema.index_of(&name).is_err() && found.iter().all(|(field, _)| *field.name() != name) {
+            let value = Some(value).filter(|value| value != "__HIVE_DEFAULT_PARTITION__");
+            found.insert(0, (Field::new(name, DataType::Utf8, true).into(), value));
+        }
+    }
+    found
+}
+
+fn batch_rows(group: &RowGroupMetaData) -> usize {
+    let chunks = group.columns().iter();
+    let bytes: f64 = chunks
+        .map(|chunk| chunk.uncompressed_size() as f64 + 16.0 * chunk.num_values() as f64)
+        .sum();
+    ((BATCH_BYTES as f64 * group.num_rows() as f64 / bytes) as usize).clamp(1, BATCH_ROWS)
+}
+
+fn viewed_bytes(data: &ArrayData) -> usize {
+    match data.data_type() {
+        // A view starts with its length.
+        DataType::Utf8View | DataType::BinaryView => {
+            data.buffer::<u128>(0).iter().map(|&view| view as u32 as usize).sum()
+        }
+        _ => data.child_data().iter().map(viewed_bytes).sum(),
+    }
+}
+
+struct Piece {
+    batch: RecordBatch,
+    /// How many of the file's rows come earlier.
+    before: u64,
+}
+
+impl Block for Piece {
+    fn count(&self) -> u64 {
+        self.batch.num_rows() as u64
+    }
+
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        let mut rows = Rows::new(&self.batch).expect("the schema was checked");
+        for row in 0..self.batch.num_rows() {
+            let record = rows.get(row).map_err(|cause| Unparsed { text: vec![], cause });
+            each(self.before + row as u64 + 1, record);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Two walks over the records: one for the schema, and one for the columns.
+
+use std::io::{self, Write};
+
+use flate2::CrcWriter;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, encode_arrow_schema};
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{
+    DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, EnabledStatistics, WriterProperties,
+};
+
+use super::{CHECKSUM_KEY, CREATOR, checksum};
+use crate::arrow::{BatchBuilder, Columns, REST, Schema};
+use crate::format::{Spool, malformed};
+
+const BATCH_BYTES: usize = 2 << 20;
+/// Compressed. A row group is held until it is whole.
+const ROW_GROUP_BYTES: usize = 32 << 20;
+/// For the open pages of all columns together, which take several bytes for each value or null.
+const PAGE_VALUES: usize = 2 << 20;
+
+pub(in crate::format) fn convert(spool: &Spool, output: &mut (dyn Write + Send)) -> io::Result<()> {
+    let mut columns = Columns::new();
+    spool.for_each(|record| {
+        columns.observe(record);
+        Ok(())
+    })?;
+    let schema = columns.schema();
+    let mut builder = BatchBuilder::new(schema.clone()).map_err(malformed)?;
+    let properties = properties(&schema).map_err(plain)?;
+    let mut writer = ArrowWriter::try_new(CrcWriter::new(output), schema.clone(), Some(properties))
+        .map_err(plain)?;
+    let mut with_rest = 0;
+    let mut flush = |builder: &mut BatchBuilder| {
+        let batch = builder.finish().map_err(malformed)?;
+        with_rest += batch.column_by_name(REST).map_or(0, |rest| rest.len() - rest.null_count());
+        writer.write(&batch).map_err(plain)
+    };
+    spool.for_each(|record| {
+        builder.push(record).map_err(malformed)?;
+        if builder.size() >= BATCH_BYTES { flush(&mut builder) } else { Ok(()) }
+    })?;
+    flush(&mut builder)?;
+    writer.flush().map_err(plain)?;
+    writer.sync()?;
+    let checksum = checksum(
+        writer.bytes_written() as u64,
+        writer.inner().crc(),
+        &encode_arrow_schema(&schema),
+    );
+    writer.append_key_value_metadata(KeyValue::new(CHECKSUM_KEY.into(), checksum));
+    writer.close().map_err(plain)?;
+    if with_rest > 0 {
+        spool.note(format!(
+            "the column {REST} holds, as JSON, what the typed columns cannot say of {with_rest} of the records"
+        ));
+    }
+    Ok(())
+}
+
+fn properties(schema: &Schema) -> Result<WriterProperties, ParquetError> {
+    let columns = ArrowSchemaConverter::new().convert(schema)?.num_columns();
+    Ok(WriterProperties::builder()
+        .set_created_by(format!("{CREATOR}{}", env!("CARGO_PKG_VERSION")))
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
+        .set_data_page_row_count_limit(
+            (PAGE_VALUES / columns).min(DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT),
+        )
+        // An index of pages would stay in memory until the file ends.
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .build())
+}
+
+/// Unwraps the output's own error, so that a full disk or a closed pipe is told as it is.
+fn plain(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => {
+            cause.downcast().map_or_else(io::Error::other, |cause| *cause)
+        }
+        other => io::Error::other(other),
+    }
+}

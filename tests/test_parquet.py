@@ -1,0 +1,172 @@
+"""Parquet between firehaul and the programs that its users have."""
+
+import json
+import os
+import subprocess
+from datetime import UTC, datetime
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+
+@pytest.fixture
+def run(firehaul, tmp_path):
+    def run(*arguments, status=0):
+        done = subprocess.run(
+            [firehaul, *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"XDG_STATE_HOME": str(tmp_path)},
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "data.parquet"
+
+
+@pytest.fixture
+def read(run):
+    return lambda path: [json.loads(line) for line in run("export", path).stdout.splitlines()]
+
+
+def time(text):
+    return {"__timestamp__": text}
+
+
+USERS = [
+    {
+        "__name__": "ada",
+        "age": 36,
+        "score": 1,
+        "born": time("0001-01-01T00:00:00Z"),
+        "at": {"__geo__": [51.5, -0.12]},
+        "by": {"__ref__": "users/bob"},
+        "embedding": {"__type__": "__vector__", "value": [0.5, 1.0]},
+        "orders": [{"price": 2}, {"price": 2.5}],
+        "names": {"En": "a", "en": "b"},
+    },
+    {"__name__": "bob", "age": None, "score": 2.5, "orders": [], "empty": {}},
+    {"__name__": "cy", "age": 4, "score": 1.0, "born": time("9999-12-31T23:59:59.999999Z")},
+    {"__name__": "di", "age": "unknown"},
+]
+
+
+@pytest.fixture
+def users(run, file):
+    lines = file.with_suffix(".jsonl")
+    lines.write_text("".join(json.dumps(user) + "\n" for user in USERS))
+    assert "__rest__" in run("export", lines, file).stderr
+    return file
+
+
+def test_an_export_has_columns_that_sql_and_data_frames_can_use(users):
+    query = f"""
+        select sum(age), sum(score), year(min(born)::timestamp), year(max(born)::timestamp),
+            max("at".latitude), max("by"), max(embedding[1]), max(names['En']),
+            sum(list_sum([item.price for item in orders])), max(__rest__->>'age')
+        from '{users}'
+    """
+    with duckdb.connect() as db:
+        db.sql("set timezone = 'UTC'")
+        [answer] = db.sql(query).fetchall()
+    assert answer == (40, 4.5, 1, 9999, 51.5, "users/bob", 0.5, "a", 4.5, "unknown")
+    assert pd.read_parquet(users)["age"].sum() == 40
+    assert pl.read_parquet(users)["age"].to_list() == [36, None, 4, None]
+
+
+def test_an_export_that_pyarrow_has_filtered_still_comes_back_exactly(users, read):
+    pq.write_table(pq.read_table(users).slice(0, 3), users)
+    assert json.dumps(read(users), sort_keys=True) == json.dumps(USERS[:3], sort_keys=True)
+
+
+def test_duckdbs_types_are_read(file, read):
+    columns = {
+        "200::utinyint": 200,
+        "12.30::decimal(9, 2)": 12.3,
+        "5::decimal(38, 0)": 5,
+        "date '2024-01-31'": time("2024-01-31T00:00:00Z"),
+        "timestamptz '2024-01-31 12:00:00+01'": time("2024-01-31T11:00:00Z"),
+        "time '12:34:56.5'": "12:34:56.5",
+        "uuid '00112233-4455-6677-8899-aabbccddeeff'": "00112233-4455-6677-8899-aabbccddeeff",
+        "'b'::enum('a', 'b')": "b",
+        "'{\"a\": 1}'::json": '{"a": 1}',
+        "'\\x00\\xff'::blob": {"__bytes__": "AP8="},
+        "[1, null]::int[2]": [1, None],
+        "map {1: {'x': [true]}}": {"1": {"x": [True]}},
+        "null": None,
+    }
+    selected = ", ".join(f"{sql} as c{index}" for index, sql in enumerate(columns))
+    duckdb.sql(f"copy (select {selected}) to '{file}'")
+    assert list(read(file)[0].values()) == list(columns.values())
+
+
+def test_an_interval_is_refused_since_the_library_would_drop_its_months(file, run):
+    duckdb.sql(f"copy (select interval 2 month as term) to '{file}'")
+    assert 'column "term" has the type Interval' in run("export", file, status=1).stderr
+
+
+@pytest.mark.parametrize("compression", ["snappy", "zstd", "gzip", "lz4"])
+def test_data_frames_are_read(file, read, compression):
+    frame = pd.DataFrame(
+        {
+            "n": pd.array([0, None, 2, 3], dtype="Int64"),
+            "kind": pd.Categorical(["x", "a", None, "b"]),
+            "at": pd.to_datetime(["2024-01-31 12:00"] * 4).tz_localize("Asia/Tokyo"),
+            "took": pd.to_timedelta([0, 1500, 0, 0], unit="ms"),
+        }
+    ).iloc[[1, 2, 0]]
+    at = time("2024-01-31T03:00:00Z")
+    expected = [
+        {"n": None, "kind": "a", "at": at, "took": 1.5},
+        {"n": 2, "kind": None, "at": at, "took": 0.0},
+        {"n": 0, "kind": "x", "at": at, "took": 0.0},
+    ]
+    frame.to_parquet(file, compression=compression)
+    assert read(file) == expected
+    pair = pl.Series("pair", [["a", "b"]] * 3, dtype=pl.Array(pl.String, 2))
+    pl.from_pandas(frame).with_columns(pair).write_parquet(file, compression=compression)
+    assert read(file) == [row | {"pair": ["a", "b"]} for row in expected]
+
+
+def test_sparks_times_and_partition_folders_are_read(tmp_path, read):
+    path = tmp_path / "table/zip=00501/city=a%2Fb/state=__HIVE_DEFAULT_PARTITION__/part-0.parquet"
+    path.parent.mkdir(parents=True)
+    table = pa.table({"spans": [[{"n": 1, "until": datetime(9999, 12, 31, tzinfo=UTC)}]]})
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    spans = [{"n": 1, "until": time("9999-12-31T00:00:00Z")}]
+    assert read(path) == [{"spans": spans, "zip": "00501", "city": "a/b", "state": None}]
+
+
+def test_a_bad_row_is_a_whole_dead_letter_with_its_number(file, run, tmp_path):
+    counts = pa.array([2**63 if row == 2500 else row for row in range(1, 3001)], pa.uint64())
+    table = pa.table({"count": counts, "id": [f"r{row}" for row in range(1, 3001)]})
+    pq.write_table(table, file, row_group_size=1100)
+    flags = ["--rehearse", "--json", "--id", "id", "--dead-letter", "dead.jsonl"]
+    summary = json.loads(run("import", file, "firestore://p/c", *flags, status=3).stdout)
+    assert (summary["written"], summary["failed"]) == (2999, 1)
+    letter = json.loads((tmp_path / "dead.jsonl").read_text())
+    assert (letter["id"], letter["count"]) == ("r2500", str(2**63))
+    assert letter["__error__"]["line"] == 2500
+
+
+def test_what_cannot_be_read_is_named(file, run):
+    table = pa.table({"text": ["precious"]})
+    pq.write_table(table, file, compression="brotli")
+    assert "compressed with BROTLI" in run("export", file, status=1).stderr
+    pq.write_table(
+        table, file, compression="none", write_statistics=False, write_page_checksum=True
+    )
+    file.write_bytes(file.read_bytes().replace(b"precious", b"previous"))
+    assert "checksum" in run("export", file, status=1).stderr
