@@ -88,8 +88,11 @@ struct Chain {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
-    Retry(Id),
-    Hold { key: u64 },
+    /// With the write's number. Each goes to the front of the queue, so the youngest fires first.
+    Retry(Reverse<u64>, Id),
+    Hold {
+        key: u64,
+    },
 }
 
 pub(super) struct Buffer<W, E> {
@@ -297,7 +300,8 @@ impl<W: Write, E: Clone> Buffer<W, E> {
             return self.end(now, head, unsent);
         }
         self.backing_off += self.node(head).parts as usize;
-        self.timers.push(Reverse((due, Timer::Retry(head))));
+        let timer = Timer::Retry(Reverse(self.node(head).number), head);
+        self.timers.push(Reverse((due, timer)));
     }
 
     /// Backoffs, and keys that wait for a late attempt.
@@ -312,7 +316,7 @@ impl<W: Write, E: Clone> Buffer<W, E> {
     pub(super) fn fire_timers(&mut self, now: Instant) {
         while self.next_timer().is_some_and(|due| due <= now || self.is_closed) {
             match self.timers.pop().expect("a timer was seen").0.1 {
-                Timer::Retry(head) => {
+                Timer::Retry(_, head) => {
                     self.backing_off -= self.node(head).parts as usize;
                     if self.is_ordered {
                         self.give_turn(now, head)
