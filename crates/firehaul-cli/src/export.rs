@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use firehaul::job::{self, Options, Output};
-use firehaul::{Address, Error, Format, FormatOptions, Selection};
+use firehaul::{Address, Error, Filter, Format, FormatOptions, Selection};
 
 use crate::flags::JobFlags;
 use crate::run::{Exit, Run};
@@ -24,6 +24,9 @@ pub(crate) struct Export {
     /// The file to write, compressed if its name ends in .gz or .zst; - is standard output
     #[arg(default_value = "-")]
     file: PathBuf,
+    /// Reshape or drop each record with this jq filter
+    #[arg(long, value_name = "FILTER")]
+    jq: Option<Filter>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -54,6 +57,7 @@ impl Export {
             ));
         }
         let mut options = self.job.options(console);
+        options.jq = self.jq.clone();
         options.formats = self.formats.clone();
         // A mistyped address gets the error of an address, and not of a missing file.
         if !self.address.contains("://") {
@@ -68,15 +72,18 @@ impl Export {
         console.announce(format_args!("Exporting from {source}"));
         let address = source.address().clone();
         if job::export(source, &self.selection, output, &options, monitor).await?.read == 0 {
-            console.say_nothing_at(&address, self.selection != Selection::default());
+            console.say_nothing_at(
+                &address,
+                self.selection != Selection::default() || self.jq.is_some(),
+            );
         }
         Ok(())
     }
 
     async fn convert(&self, output: Output, options: &Options, run: &Run) -> Result<(), Error> {
-        if self.selection != Selection::default() {
+        if self.selection != Selection::default() || self.jq.is_some() {
             return Err(Error::Usage(format!(
-                "{} is not an address, and a file is converted whole; leave out the flags that select",
+                "{} is not an address, and a file is converted whole; leave out --jq and the flags that select",
                 self.address
             )));
         }

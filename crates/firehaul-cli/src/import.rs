@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use firehaul::job::{self, Input};
-use firehaul::{Address, Error, FormatOptions, Rules};
+use firehaul::{Address, Error, Filter, FormatOptions, Rules};
 
 use crate::run::{Exit, Run};
 use crate::writing::WriteFlags;
@@ -23,6 +23,9 @@ pub(crate) struct Import {
     files: Vec<PathBuf>,
     /// firestore://PROJECT[@DATABASE][/PATH] or bigtable://PROJECT/INSTANCE/TABLE
     address: String,
+    /// Reshape or drop each record with this jq filter
+    #[arg(long, value_name = "FILTER")]
+    jq: Option<Filter>,
     /// Bigtable: create a missing table and missing families
     #[arg(long)]
     create_table: bool,
@@ -36,9 +39,7 @@ pub(crate) struct Import {
 
 impl Import {
     pub(crate) async fn run(self) -> Exit {
-        Run::new()
-            .job(&self.flags.job, self.flags.dead_letter.as_deref(), |run| self.import(run))
-            .await
+        self.flags.run(|run| self.import(run)).await
     }
 
     async fn import(&self, run: Run) -> Result<(), Error> {
@@ -46,11 +47,12 @@ impl Import {
             (self.address()?, self.flags.job.connection.settings().create_table(self.create_table));
         let inputs = self.files.iter().cloned().map(Input::from).collect();
         let import = async |target, mut options: job::Options| {
+            options.jq = self.jq.clone();
             options.rules = self.rules.clone();
             options.formats = self.formats.clone();
             job::import(inputs, target, &options, &run.monitor).await
         };
-        self.flags.write(&run, "Importing into", target, import).await
+        self.flags.write(&run, "Importing into", target, import).await.map(drop)
     }
 
     fn address(&self) -> Result<Address, Error> {

@@ -1,5 +1,6 @@
 //! The `firehaul` command: flags in, progress and a summary out.
 
+mod change;
 mod console;
 mod export;
 mod flags;
@@ -11,6 +12,7 @@ mod report;
 mod run;
 mod sandbox;
 mod signals;
+mod verify;
 mod writing;
 
 use std::ffi::OsString;
@@ -37,12 +39,16 @@ Addresses:
   bigtable://PROJECT/INSTANCE/TABLE
 
 Exit status:
-  0 all done, 1 stopped, 2 wrong usage, 3 finished with dead letters or missing documents, 130 interrupted";
+  0 all done, 1 stopped, 2 wrong usage, 3 finished with dead letters, missing documents or differences, 130 interrupted";
 
 #[derive(Subcommand)]
 enum Command {
     Import(Box<import::Import>),
     Export(Box<export::Export>),
+    Copy(Box<change::Copy>),
+    Update(Box<change::Update>),
+    Delete(Box<change::Delete>),
+    Verify(Box<verify::Verify>),
     Ls(Box<look::Ls>),
     Get(Box<look::Get>),
     /// Serve both stores on loopback, with the real limits and the faults that you ask for
@@ -61,6 +67,10 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         match command {
             Command::Import(import) => import.run().await,
             Command::Export(export) => export.run().await,
+            Command::Copy(copy) => copy.run().await,
+            Command::Update(update) => update.run().await,
+            Command::Delete(delete) => delete.run().await,
+            Command::Verify(verify) => verify.run().await,
             Command::Ls(ls) => ls.run().await,
             Command::Get(get) => get.run().await,
             Command::Sandbox(config) => sandbox::serve(*config).await,

@@ -138,7 +138,7 @@ impl Run {
     }
 
     /// The first signal lets the job drain, and the second ends the process.
-    async fn watch<T>(&self, job: impl Future<Output = T>, report: Option<&Report>) -> T {
+    pub(crate) async fn watch<T>(&self, job: impl Future<Output = T>, report: Option<&Report>) -> T {
         let mut signals = Signals::new();
         let on_signals = async {
             signals.next().await;
@@ -167,7 +167,7 @@ impl Run {
         result
     }
 
-    fn say_how_to_go_on(&self, flags: &JobFlags, needs_dead_letter: bool) {
+    pub(crate) fn say_how_to_go_on(&self, flags: &JobFlags, needs_dead_letter: bool) {
         if needs_dead_letter {
             self.console.say("To set such records aside and go on, give --dead-letter FILE.");
         }
@@ -208,6 +208,7 @@ fn describe(summary: &Summary) -> String {
         (summary.failed, "failed"),
         (summary.in_doubt, "in doubt"),
         (summary.unsent, "unsent"),
+        (summary.skipped, "more passed over"),
         (summary.retries, "retried"),
     ];
     for (count, name) in others.into_iter().filter(|&(count, _)| count > 0) {

@@ -9,7 +9,7 @@ use firehaul::{Address, Database, Error, Settings, Summary};
 
 use crate::console::{Console, counted, rounded};
 use crate::flags::JobFlags;
-use crate::run::Run;
+use crate::run::{Exit, Run};
 
 /// Beyond these, failures go only to the dead-letter file.
 const FAILURES_SHOWN: u64 = 10;
@@ -34,7 +34,7 @@ impl WriteFlags {
         doing: &str,
         (address, settings): (Address, Settings),
         job: impl FnOnce(Database, Options) -> Job,
-    ) -> Result<(), Error> {
+    ) -> Result<Summary, Error> {
         let mut options = self.job.options(console);
         options.dead_letter = self.dead_letter.clone();
         if !self.rehearse {
@@ -42,11 +42,12 @@ impl WriteFlags {
                 self.dead_letter.as_ref().map(|_| show_failures(console, FAILURES_SHOWN));
             let target = Database::open_with(address, &settings)?;
             console.announce(format_args!("{doing} {target}"));
-            return job(target, options).await.map(drop);
+            return job(target, options).await;
         }
         let rehearsal = Rehearsal::start(address, &settings, &options.qos).await?;
         options.qos = rehearsal.qos();
         options.checkpoint = Checkpointing::Off;
+        options.rehearsal = Some(rehearsal.target());
         options.on_failure = Some(show_failures(console, u64::MAX));
         console.announce(format_args!(
             "{doing} {} on the embedded sandbox, as a rehearsal",
@@ -54,7 +55,14 @@ impl WriteFlags {
         ));
         let summary = job(rehearsal.target(), options).await?;
         show_forecast(console, rehearsal.forecast(summary.written));
-        Ok(())
+        Ok(summary)
+    }
+
+    pub(crate) async fn run<Job: Future<Output = Result<(), Error>>>(
+        &self,
+        job: impl FnOnce(Run) -> Job,
+    ) -> Exit {
+        Run::new().job(&self.job, self.dead_letter.as_deref(), job).await
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use firehaul_qos::QosError;
 use tonic::Code;
 
+use crate::record::{Invalid, Quoted};
 use crate::writer::Failure;
 
 /// Why a job or a writer stopped, or could not start.
@@ -30,6 +31,14 @@ pub enum Error {
         failures: Arc<[Failure]>,
         /// What stopped the writer, if it was not the first of them.
         cause: Option<Arc<Error>>,
+    },
+    /// An export's filter failed on a record.
+    #[error("{}: {cause}", Quoted(key))]
+    Filter {
+        /// The document's path below the address, or the row key.
+        key: String,
+        /// What went wrong.
+        cause: Invalid,
     },
     /// A file could not be read or written.
     #[error("{path}: {cause}")]

@@ -13,6 +13,7 @@
 //! - `arrow`: the module `arrow`, which converts record batches.
 //! - `parquet`: Parquet files, in and out. It turns on `arrow`.
 //! - `rehearse`: `job::Rehearsal`, which embeds the sandbox.
+//! - `jq`: `Filter`, and with it `job::update`.
 //! - `clap`: the options as command-line flags.
 
 mod address;
@@ -23,6 +24,8 @@ mod error;
 pub mod firestore;
 mod format;
 pub mod job;
+#[cfg(feature = "jq")]
+mod jq;
 mod limit;
 mod metrics;
 mod read;
@@ -42,6 +45,8 @@ pub use self::bigtable::Bigtable;
 pub use self::error::{Error, Status};
 pub use self::firestore::Firestore;
 pub use self::format::{CsvOptions, DateOrder, Decimal, Format, FormatOptions, Totals};
+#[cfg(feature = "jq")]
+pub use self::jq::Filter;
 pub use self::limit::{Permit, RateLimiter};
 pub use self::metrics::{Distribution, Metrics};
 pub use self::read::{Batch, Found, Part, Scan, Selection, Snapshot};

@@ -110,6 +110,20 @@ impl Database {
         self.store().connect().await.map_err(Error::Service)
     }
 
+    /// The document or the database that holds an addressed collection. Any other address stays.
+    pub(crate) fn above_collection(self) -> Self {
+        match self {
+            Self::Firestore(store) => Self::Firestore(store.above_collection()),
+            table => table,
+        }
+    }
+
+    /// A path from the root as a path below the address.
+    pub(crate) fn key_of<'p>(&self, path: &'p str) -> &'p str {
+        let Address::Firestore { path: base, .. } = self.address() else { return path };
+        path.strip_prefix(base).unwrap_or(path).trim_start_matches('/')
+    }
+
     pub(crate) fn store(&self) -> &dyn Store {
         match self {
             Self::Firestore(store) => store,

@@ -29,7 +29,7 @@ pub(super) const MAX_LINE_BYTES: usize = 144 << 20;
 /// Starts a family's or qualifier's name that is given in base64, because it is not text or looks like a tag.
 pub(crate) const BASE64_NAME: &str = "__base64__";
 
-pub(super) fn encode_record(record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
+pub(crate) fn encode_record(record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
     let key = match &head.key {
         Key::Path(text) => text.as_bytes(),
         Key::Id(text) => text.as_bytes(),

@@ -65,7 +65,7 @@ pub(super) fn scanner(
         filter: filter(selection)?,
         shape: match selection {
             Selection { keys_only: true, .. } => Shape::Key,
-            Selection { latest: true, .. } => Shape::Latest,
+            Selection { latest: true, with_update_time: false, .. } => Shape::Latest,
             _ => Shape::Versions,
         },
     }))

@@ -3,6 +3,7 @@
 use prost::Message;
 
 use super::field_path::{FieldPath, find_unquoted, split_unquoted};
+use super::matching::Condition;
 use super::name::{self, Extent};
 use super::order::reference;
 use super::proto::structured_query::field_filter::Operator;
@@ -31,8 +32,8 @@ const OPERATORS: [(&str, Operator); 10] = [
     ("array-contains", Operator::ArrayContains),
 ];
 
-/// Parses `age >= 21`, and gives its field too.
-pub(super) fn filter(text: &str, shape: &Shape) -> Result<(FieldPath, Filter), Error> {
+/// Parses `age >= 21`, as we test it and as the service does.
+pub(super) fn filter(text: &str, shape: &Shape) -> Result<(Condition, Filter), Error> {
     let wrong = |cause: String| Error::Usage(format!("the filter {} {cause}", Quoted(text)));
     let (path, rest) = leading_path(text)?;
     let operator = OPERATORS.iter().find_map(|(word, op)| Some((*op, rest.strip_prefix(word)?)));
@@ -59,7 +60,7 @@ pub(super) fn filter(text: &str, shape: &Shape) -> Result<(FieldPath, Filter), E
         _ => Some(compare(&path, operator, operand(field).map_err(wrong)?)),
     };
     let filter = filter.ok_or_else(|| wrong("can take null and NaN only with == or !=".into()))?;
-    Ok((path, filter))
+    Ok((Condition { path, operator, value: record }, filter))
 }
 
 /// Parses `age desc`, or several with commas between.

@@ -5,6 +5,7 @@ mod encode;
 pub(crate) mod field;
 mod field_path;
 mod get;
+mod matching;
 pub(crate) mod name;
 mod order;
 mod pages;
@@ -26,6 +27,7 @@ use http::HeaderMap;
 
 pub(crate) use self::encode::name_in_write;
 pub use self::reader::{Listed, Reader};
+pub(crate) use self::values::{TRANSFORM_KEYS, is_vector};
 use crate::record::Quoted;
 use crate::transport::{Call, Connection, Route, routing_headers};
 use crate::{Address, Error, Settings, store};
@@ -36,7 +38,7 @@ pub struct Firestore(Arc<Inner>);
 
 struct Inner {
     address: Address,
-    connection: Connection,
+    connection: Arc<Connection>,
     headers: HeaderMap,
     /// `projects/P/databases/D`
     database: String,
@@ -60,6 +62,10 @@ impl Firestore {
         }
         let route = route(settings)?;
         let address = store::resolve(address, &route)?;
+        Self::on(Arc::new(Connection::new(route, settings)?), address)
+    }
+
+    fn on(connection: Arc<Connection>, address: Address) -> Result<Self, Error> {
         let Address::Firestore { project, database: id, path } = &address else {
             return Err(Error::Usage(format!("{address} is not a firestore:// address")));
         };
@@ -70,13 +76,25 @@ impl Firestore {
             path => (format!("{root}{path}/"), name::measure(path, 0).map_err(Error::Usage)?),
         };
         let headers = headers_for(project, id);
-        let connection = Connection::new(route, settings)?;
         Ok(Self(Arc::new(Inner { address, connection, headers, database, root, prefix, extent })))
     }
 
     /// The full name of the document at `path` below the address, as raw requests need it.
     pub fn name(&self, path: &str) -> String {
         format!("{}{path}", self.0.prefix).trim_end_matches('/').to_owned()
+    }
+
+    /// `projects/P/databases/D/documents/`
+    pub(crate) fn root(&self) -> &str {
+        &self.0.root
+    }
+
+    pub(crate) fn above_collection(self) -> Self {
+        let mut address = self.0.address.clone();
+        if let (Address::Firestore { path, .. }, 1) = (&mut address, self.0.extent.ids % 2) {
+            path.truncate(path.rfind('/').unwrap_or(0));
+        }
+        Self::on(self.0.connection.clone(), address).expect("the start of a valid path is valid")
     }
 
     fn call(&self, method: &'static str, body: impl Into<Bytes>, timeout: Duration) -> Call {

@@ -71,12 +71,17 @@ pub(crate) fn numeric_id(id: &[u8]) -> Option<i64> {
     str::from_utf8(id.strip_prefix(b"__id")?.strip_suffix(b"__")?).ok()?.parse().ok()
 }
 
-/// Puts names in the service's order, each once: id by id, with numeric ids by value and before all others.
-pub(crate) fn sort(names: &mut Vec<String>) {
+/// The service's order of names: id by id, with numeric ids by value and before all others.
+pub(crate) fn compare(left: &str, right: &str) -> std::cmp::Ordering {
     fn ids(name: &str) -> impl Iterator<Item = Result<i64, &str>> {
         name.split('/').map(|id| numeric_id(id.as_bytes()).ok_or(id))
     }
-    names.sort_by(|a, b| ids(a).cmp(ids(b)));
+    ids(left).cmp(ids(right))
+}
+
+/// Puts names in that order, each once.
+pub(crate) fn sort(names: &mut Vec<String>) {
+    names.sort_by(|left, right| compare(left, right));
     names.dedup();
 }
 

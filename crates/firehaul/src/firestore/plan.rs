@@ -5,6 +5,7 @@ use tonic::Code;
 
 use super::clauses::{self, all_of, compare};
 use super::field_path::FieldPath;
+use super::matching::Condition;
 use super::order::{by_name, full_order, ranges, reference, spell};
 use super::proto::structured_query::field_filter::Operator;
 use super::proto::structured_query::{CollectionSelector, Projection};
@@ -27,6 +28,8 @@ pub(super) struct Plan {
     rest: Option<(String, StructuredQuery)>,
     can_cut: bool,
     is_group: bool,
+    pub(super) is_by_name: bool,
+    pub(super) conditions: Vec<Condition>,
 }
 
 impl Plan {
@@ -45,7 +48,7 @@ impl Plan {
             ));
         }
         let filters = selection.filters.iter().map(|text| clauses::filter(text, shape));
-        let (filtered, filters): (Vec<_>, _) = filters.collect::<Result<_, _>>()?;
+        let (conditions, filters): (Vec<Condition>, _) = filters.collect::<Result<_, _>>()?;
         let limit = selection.limit.map(i32::try_from).transpose();
         let limit = limit
             .map_err(|_| Error::Usage("Firestore takes a limit of at most 2,147,483,647".into()))?;
@@ -58,8 +61,10 @@ impl Plan {
             ..Default::default()
         };
         query.order_by = spell(&full_order(&query)?);
-        let can_cut =
-            !is_ordered && query.order_by == by_name() && !filtered.iter().any(FieldPath::is_name);
+        let is_by_name = query.order_by == by_name();
+        let can_cut = !is_ordered
+            && is_by_name
+            && !conditions.iter().any(|condition| condition.path.is_name());
 
         let name_is =
             |operator, name: String| compare(&FieldPath::name(), operator, reference(name));
@@ -86,7 +91,7 @@ impl Plan {
         }
         let is_empty = limit == Some(0) || (is_document && selection.shallow);
         let rest = (!is_empty).then(|| (parent.into(), query));
-        Ok(Self { own, rest, can_cut, is_group: selection.group })
+        Ok(Self { own, rest, can_cut, is_group: selection.group, is_by_name, conditions })
     }
 
     /// About `wanted` requests, or fewer, in name order.

@@ -38,6 +38,7 @@ pub(super) fn scanner(
         return Err(for_bigtable());
     }
     let mut shape = Shape { with_update_time: selection.with_update_time, ..Shape::of(store) };
+    shape.keeps_references = selection.keep_references;
     if selection.group {
         // A group's documents lie beside the address, and not under it.
         shape.base = format!("{}/", store.place().0);
@@ -127,6 +128,14 @@ impl Source {
 }
 
 impl Scanner for Documents {
+    fn may_repeat(&self) -> bool {
+        !self.0.plan.is_by_name
+    }
+
+    fn still_picks(&self, record: &Record) -> bool {
+        self.0.plan.conditions.iter().all(|condition| condition.holds_for(record))
+    }
+
     fn plan(&self, wanted: usize) -> BoxFuture<'_, Result<Vec<Part>, Error>> {
         let parts = async move {
             let requests = self.0.plan.requests(self.0.pinned().await?, wanted).await?;

@@ -26,7 +26,7 @@ const TYPE_KEYS: [&str; 9] = [
     "__max__",
 ];
 
-pub(super) const TRANSFORM_KEYS: [&str; 7] = [
+pub(crate) const TRANSFORM_KEYS: [&str; 7] = [
     "__increment__",
     "__maximum__",
     "__minimum__",
@@ -46,7 +46,7 @@ pub(super) fn is_typed_map(fields: &Fields<'_>) -> bool {
 }
 
 #[inline]
-fn is_vector(fields: &Fields<'_>) -> bool {
+pub(crate) fn is_vector(fields: &Fields<'_>) -> bool {
     is_typed_map(fields) && matches!(fields.get("__type__"), Some(Value::Str("__vector__")))
 }
 

@@ -25,11 +25,17 @@ pub(super) struct Shape {
     /// What names are relative to, with a slash at the end.
     pub(super) base: String,
     pub(super) with_update_time: bool,
+    pub(super) keeps_references: bool,
 }
 
 impl Shape {
     pub(super) fn of(store: &Firestore) -> Self {
-        Self { root: store.0.root.clone(), base: store.0.prefix.clone(), with_update_time: false }
+        Self {
+            root: store.0.root.clone(),
+            base: store.0.prefix.clone(),
+            with_update_time: false,
+            keeps_references: false,
+        }
     }
 
     pub(super) fn walker(&self) -> Walker<'_> {
@@ -201,7 +207,11 @@ impl<'a> Walker<'a> {
             Some((value::BYTES, Wire::Bytes(bytes))) => bytes.into(),
             Some((value::REFERENCE, Wire::Bytes(bytes))) => {
                 let name = text(bytes)?;
-                Value::Reference(name.strip_prefix(&self.shape.root).unwrap_or(name))
+                Value::Reference(
+                    name.strip_prefix(&self.shape.root)
+                        .filter(|_| !self.shape.keeps_references)
+                        .unwrap_or(name),
+                )
             }
             Some((value::GEO_POINT, Wire::Bytes(bytes))) => {
                 let LatLng { latitude, longitude } = LatLng::decode(bytes)?;

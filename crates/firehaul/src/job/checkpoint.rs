@@ -92,6 +92,7 @@ pub(super) enum Hazard {
     UnsafeWrites,
     /// Harmless if the job is unchanged, since it then makes the same ids.
     GeneratedIds,
+    Backup,
 }
 
 /// What a job finds in its checkpoint's place.
@@ -196,6 +197,9 @@ impl Checkpoint {
             (true, None, _) => state().map(Found::Resumed),
             (false, _, Some(Hazard::UnsafeWrites)) => {
                 refuse(afresh("repeat writes that are unsafe to repeat"))
+            }
+            (false, _, Some(Hazard::Backup)) => {
+                refuse(afresh("replace the only copy of what it deleted"))
             }
             (false, Some(_), Some(Hazard::GeneratedIds)) => {
                 refuse(afresh("write its records again under new ids"))

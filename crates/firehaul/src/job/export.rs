@@ -10,8 +10,9 @@ use tokio::sync::mpsc;
 
 use super::checkpoint::{Checkpoint, Found, Identity};
 use super::output::{Extent, Sink};
+use super::reshape::Reshape;
 use super::{Monitor, Options, Output, Progress};
-use crate::read::Piece;
+use crate::read::{Piece, key_text};
 use crate::{Batch, Database, Error, Part, Scan, Selection, Summary};
 
 /// The most reading that a crash can cost.
@@ -24,18 +25,21 @@ struct Saved {
     /// The output without those parts, and how many documents or rows are in it.
     draft: Extent,
     written: u64,
+    #[serde(default)]
+    skipped: u64,
     retries: u64,
 }
 
 struct Lines {
     count: u64,
+    skipped: u64,
     text: Vec<u8>,
 }
 
 /// Writes what `selection` picks at `source` to `output`. Parts of the key range are read side by
 /// side and interleaved, unless the selection has an order or a limit, or `max_parallelism` is 1.
 ///
-/// Of the options, `qos`, `formats`, `on_note`, `overwrite`, `checkpoint` and `resume` apply. After an error, `monitor` has the counts.
+/// Of the options, `qos`, `formats`, `jq`, `on_note`, `overwrite`, `checkpoint` and `resume` apply. After an error, `monitor` has the counts.
 pub async fn export(
     source: Database,
     selection: &Selection,
@@ -47,8 +51,11 @@ pub async fn export(
     let identity = Identity::new("export")
         .naming("source", source.to_string())
         .requiring("selection", selection);
-    let opened =
-        output.identify(identity, options)?.map(|identity| Checkpoint::open(identity, options));
+    let reshape = Reshape::of(options);
+    let identity = output
+        .identify(identity, options)?
+        .map(|identity| identity.requiring("filter", reshape.code()));
+    let opened = identity.map(|identity| Checkpoint::open(identity, options));
     let opened = opened.transpose()?.flatten();
     let (checkpoint, saved) = match opened.unzip() {
         (checkpoint, Some(Found::Resumed(saved))) => (checkpoint, saved),
@@ -74,7 +81,7 @@ pub async fn export(
             let parts = plan
                 .unwrap_or_else(|| saver.saved.parts.iter().flatten().flatten().cloned().collect());
             saver.saved.parts = Some(parts.iter().cloned().map(Some).collect());
-            transfer(&scan, parts, saver, monitor).await
+            transfer(&scan, parts, reshape, saver, monitor).await
         }
         Err(error) => saver.end(Err(error)),
     };
@@ -85,6 +92,7 @@ pub async fn export(
 async fn transfer(
     scan: &Scan,
     parts: Vec<Part>,
+    reshape: Reshape,
     saver: Saver,
     monitor: &Monitor,
 ) -> Result<(), Error> {
@@ -92,7 +100,7 @@ async fn transfer(
     let tally = saver.tally.clone();
     let saving = tokio::task::spawn_blocking(move || saver.run(receiver));
     let read = async {
-        let mut pieces = scan.read_all(parts, to_lines);
+        let mut pieces = scan.read_all(parts, move |batch| to_lines(&batch, &reshape));
         while let Some(piece) = pieces.try_next().await? {
             let room = sender.reserve().await.map_err(|_| Error::Closed)?;
             tally.counts.lock().read += piece.content.as_ref().map_or(0, |lines| lines.count);
@@ -109,16 +117,26 @@ async fn transfer(
     saving.await.expect("saving does not panic")
 }
 
-fn to_lines(batch: Batch) -> Result<Lines, Error> {
-    let mut text = Vec::new();
-    batch.for_each(|record| {
-        if text.is_empty() {
-            text.reserve(record.size_hint().saturating_mul(batch.count() as usize).min(1 << 20));
+fn to_lines(batch: &Batch, reshape: &Reshape) -> Result<Lines, Error> {
+    let (mut text, mut skipped, mut failure) = (Vec::new(), 0, None);
+    batch.for_each(|record| match reshape.apply(record) {
+        Ok(Some(record)) => {
+            if text.is_empty() {
+                text.reserve(
+                    record.size_hint().saturating_mul(batch.count() as usize).min(1 << 20),
+                );
+            }
+            record.write_json(&mut text);
+            text.push(b'\n');
         }
-        record.write_json(&mut text);
-        text.push(b'\n');
+        Ok(None) => skipped += 1,
+        Err(cause) => {
+            _ = failure.get_or_insert_with(|| Error::Filter { key: key_text(record), cause })
+        }
     })?;
-    Ok(Lines { count: batch.count(), text })
+    // The pieces of a wide row count as one.
+    let skipped = batch.count().min(skipped);
+    failure.map_or(Ok(Lines { count: batch.count() - skipped, skipped, text }), Err)
 }
 
 enum Message {
@@ -160,7 +178,9 @@ impl Saver {
     fn add(&mut self, Piece { part, rest, content }: Piece<Lines>) -> Result<(), Error> {
         if let Some(lines) = content {
             self.sink.write(&lines.text)?;
-            self.tally.counts.lock().written += lines.count;
+            let mut counts = self.tally.counts.lock();
+            counts.written += lines.count;
+            counts.skipped += lines.skipped;
         }
         self.saved.parts.as_mut().expect("there is a plan")[part] = rest;
         Ok(())
@@ -169,8 +189,12 @@ impl Saver {
     fn save(&mut self) -> Result<(), Error> {
         self.saved.draft = self.sink.sync()?;
         let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
-        Summary { written: self.saved.written, retries: self.saved.retries, .. } =
-            self.tally.summary();
+        Summary {
+            written: self.saved.written,
+            skipped: self.saved.skipped,
+            retries: self.saved.retries,
+            ..
+        } = self.tally.summary();
         checkpoint.save(&self.saved, None)?;
         self.monitor.set_checkpoint(Some(checkpoint.path()));
         Ok(())
@@ -207,9 +231,14 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(scan: &Scan, &Saved { written, retries, .. }: &Saved) -> Self {
-        let counts =
-            Arc::new(Mutex::new(Summary { read: written, written, retries, ..Summary::default() }));
+    fn new(scan: &Scan, &Saved { written, skipped, retries, .. }: &Saved) -> Self {
+        let counts = Arc::new(Mutex::new(Summary {
+            read: written,
+            written,
+            skipped,
+            retries,
+            ..Summary::default()
+        }));
         Self { counts, scan: scan.clone(), started: Instant::now() }
     }
 

@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 
 use super::checkpoint::Identity;
 use super::reading::{Cut, Inputs};
+use super::reshape::Reshape;
 use super::writing::{Files, WriteJob};
 use super::{Input, Monitor, Options};
 use crate::format::Block;
@@ -34,14 +35,15 @@ pub async fn import(
     let (writer, mut stamp) = (job.writer.clone(), job.stamp);
     // Says which records an earlier run has left to do.
     let earlier = job.earlier.as_ref().map(|(ledger, ())| ledger.clone()).unwrap_or_default();
+    let reshape = Reshape::of(options);
     let plan = move |Cut { block, input, is_from_stream, first, .. }| {
         stamp.serial = first;
         if is_from_stream {
             stamp.micros = writer.encoder().stamp().micros;
         }
-        let (writer, earlier) = (writer.clone(), earlier.clone());
+        let (writer, earlier, reshape) = (writer.clone(), earlier.clone(), reshape.clone());
         let is_wanted = earlier.wants(first..first + block.count());
-        is_wanted.then_some(move || encode(&writer, &*block, input, stamp, &earlier))
+        is_wanted.then_some(move || encode(&writer, &*block, input, stamp, &earlier, &reshape))
     };
     job.run(async {
         let mut chunks = inputs.read(Some(&target), plan);
@@ -59,12 +61,14 @@ fn encode(
     input: usize,
     mut stamp: Stamp,
     earlier: &Ledger,
+    reshape: &Reshape,
 ) -> Vec<Prepared> {
     let mut chunk = Vec::with_capacity(block.count() as usize);
     block.decode(&mut |line, record| {
         if earlier.wants(stamp.serial..stamp.serial + 1) {
-            let mut prepared = record
-                .map_or_else(Prepared::from, |record| writer.encoder().record(record, &stamp));
+            let mut prepared = record.map_or_else(Prepared::from, |record| {
+                reshape.prepare(record, writer.encoder(), &stamp)
+            });
             prepared.origin = Origin { input, line };
             chunk.push(prepared);
         }

@@ -1,17 +1,27 @@
 //! Whole jobs, as the command runs them.
 
+mod backup;
 mod checkpoint;
 mod convert;
+mod copy;
 mod dead_letter;
+mod delete;
 mod disk;
 mod export;
 mod import;
 mod input;
+mod key_list;
 mod monitor;
 mod output;
 mod reading;
 #[cfg(feature = "rehearse")]
 mod rehearsal;
+mod reshape;
+mod sorter;
+mod transfer;
+#[cfg(feature = "jq")]
+mod update;
+mod verify;
 mod writing;
 
 use std::path::PathBuf;
@@ -21,6 +31,8 @@ use firehaul_qos::QosBuilder;
 
 pub use self::checkpoint::Checkpointing;
 pub use self::convert::convert;
+pub use self::copy::copy;
+pub use self::delete::delete;
 pub use self::export::export;
 pub use self::import::import;
 pub use self::input::Input;
@@ -28,8 +40,11 @@ pub use self::monitor::{Monitor, Progress};
 pub use self::output::Output;
 #[cfg(feature = "rehearse")]
 pub use self::rehearsal::{Billable, Forecast, Rehearsal};
+#[cfg(feature = "jq")]
+pub use self::update::update;
+pub use self::verify::{Difference, Side, Verified, verify};
 pub use crate::format::NoteListener;
-use crate::{Failure, FormatOptions, Rules};
+use crate::{Database, Failure, FormatOptions, Rules};
 
 /// Hears of a record that failed or is in doubt.
 pub type FailureListener = Arc<dyn Fn(&Failure) + Send + Sync>;
@@ -44,6 +59,11 @@ pub struct Options {
     pub rules: Rules,
     /// How files are read and written.
     pub formats: FormatOptions,
+    /// Reshapes or drops each record of an import, an export or a copy.
+    #[cfg(feature = "jq")]
+    pub jq: Option<crate::Filter>,
+    /// Where the writes of a copy, an update or a delete go instead: a `Rehearsal`'s target.
+    pub rehearsal: Option<Database>,
     /// Hears what the user should know and is no error.
     pub on_note: Option<NoteListener>,
     /// Where records that failed or are in doubt go. With neither this nor `on_failure`, the first stops the job.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Checkpoint, Found, Hazard, Identity};
 use super::dead_letter::{DeadLetters, Mark};
+use super::reshape::Reshape;
 use super::{Input, Monitor, Options, Progress};
 use crate::writer::{Ledger, Save, Stamp};
 use crate::{Database, Error, Summary, Writer};
@@ -19,6 +20,14 @@ pub(super) trait Source: Send + Sync + 'static {
     type Position: Serialize + DeserializeOwned;
 
     fn position(&self, ledger: &Ledger) -> Self::Position;
+
+    /// Learns where the run that is being resumed left off.
+    fn resume(&self, _position: &Self::Position) {}
+
+    /// What starting afresh would spoil, once anything may have been written.
+    fn hazard(&self) -> Option<Hazard> {
+        None
+    }
 }
 
 /// Files need nothing more: reading them again gives every record its old number.
@@ -68,6 +77,7 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
             identity
                 .naming("target", target.to_string())
                 .requiring("way of reading records", &options.rules)
+                .requiring("filter", Reshape::of(options).code())
         };
         let opened = identity
             .map(|identity| Checkpoint::open::<Saved<Position>>(identify(identity), options));
@@ -77,6 +87,7 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
         match found {
             Some(Found::Resumed(saved)) => {
                 (stamp, ledger, mark) = (saved.stamp, saved.ledger, saved.dead_letters);
+                source.resume(&saved.source);
                 earlier = Some((Arc::new(ledger.clone()), saved.source));
             }
             Some(Found::Abandoned(saved, hazard)) => {
@@ -95,6 +106,7 @@ impl<Position: Serialize + DeserializeOwned> WriteJob<Position> {
             mark.as_ref(),
         )?;
         builder.inputs = inputs.iter().map(|input| input.to_string().into()).collect();
+        builder.source_can_wait = true;
         builder.keeps_records = file.is_some() || options.on_failure.is_some();
         let dead_letters = Arc::new(Mutex::new(file));
         if builder.keeps_records {
@@ -194,6 +206,11 @@ fn saver(
         let hazard = match ledger {
             Ledger { sent_unsafe: true, .. } => Some(Hazard::UnsafeWrites),
             Ledger { sent_generated_ids: true, .. } => Some(Hazard::GeneratedIds),
+            _ if ledger.written + ledger.in_doubt > 0
+                || ledger.doubtful.first_from(0).is_some() =>
+            {
+                source.hazard()
+            }
             _ => None,
         };
         checkpoint

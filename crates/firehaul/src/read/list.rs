@@ -26,7 +26,7 @@ impl Database {
         let listed = async |batch: Batch| {
             let mut keys = Vec::new();
             batch.for_each(|record| {
-                keys.push(Ok(Listed { id: row_key_text(record), missing: false }))
+                keys.push(Ok(Listed { id: key_text(record), missing: false }))
             })?;
             Ok(stream::iter(keys))
         };
@@ -45,16 +45,19 @@ impl Database {
     }
 }
 
-fn row_key_text(record: &Record) -> String {
-    let key = match record.get("__key__") {
-        Some(Value::Str(key))
-            if !key.starts_with(BASE64_NAME) && !key.contains(char::is_control) =>
-        {
-            return key.into();
-        }
-        Some(Value::Str(key)) => key.as_bytes(),
-        Some(Value::Bytes(key)) => key,
-        _ => unreachable!("a row has a key"),
-    };
-    format!("{BASE64_NAME}{}", STANDARD.encode(key))
+/// The key of a record that a scan gave, as [`Database::key`] takes it back.
+pub(crate) fn key_text(record: &Record) -> String {
+    match record.fields().next().map(|key| (key.key(), key.value())) {
+        Some(("__name__", Value::Str(path))) => path.into(),
+        Some((_, Value::Str(key))) => row_key_text(key.as_bytes()),
+        Some((_, Value::Bytes(key))) => row_key_text(key),
+        _ => unreachable!("its key comes first"),
+    }
+}
+
+pub(crate) fn row_key_text(key: &[u8]) -> String {
+    match str::from_utf8(key) {
+        Ok(key) if !key.starts_with(BASE64_NAME) && !key.contains(char::is_control) => key.into(),
+        _ => format!("{BASE64_NAME}{}", STANDARD.encode(key)),
+    }
 }

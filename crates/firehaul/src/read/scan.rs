@@ -30,6 +30,16 @@ pub(crate) trait Scanner: Send + Sync {
 
     /// The records with these keys, in any order, as [`Scan::get`] gives them.
     fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<Found, Error>>;
+
+    /// Whether a record that changes during the scan can come twice, as in any order but that of keys.
+    fn may_repeat(&self) -> bool {
+        false
+    }
+
+    /// Whether a whole record, which the scan once gave, passes its filters as it is now.
+    fn still_picks(&self, _record: &Record) -> bool {
+        true
+    }
 }
 
 /// A piece of a scan: the request that reads it. It can be stored, or sent to another process.
@@ -152,6 +162,14 @@ impl Scan {
     /// What the requests of this scan and its clones have come to. It needs no `metrics` recorder.
     pub fn metrics(&self) -> Metrics {
         self.pace.metrics()
+    }
+
+    pub(crate) fn may_repeat(&self) -> bool {
+        self.scanner.may_repeat()
+    }
+
+    pub(crate) fn still_picks(&self, record: &Record) -> bool {
+        self.scanner.still_picks(record)
     }
 
     pub(crate) async fn plan_all(&self) -> Result<Vec<Part>, Error> {

@@ -53,12 +53,15 @@ pub struct Selection {
     #[cfg_attr(feature = "clap", arg(long))]
     pub latest: bool,
     /// Firestore: gives each record an `__if__` with its update time, so that writing it back fails if the
-    /// document has changed.
+    /// document has changed. Bigtable: `latest` keeps each cell's timestamp.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub with_update_time: bool,
     /// Each record holds its document's name or its row's key, and no data.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub keys_only: bool,
+    /// Firestore: every reference has its full name, so that it does not follow the data to another database.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub keep_references: bool,
 }
 
 /// The time at which a Firestore database is read.

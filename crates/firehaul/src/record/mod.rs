@@ -1,5 +1,6 @@
 //! The form in which data passes between a format and a store.
 
+pub(crate) mod compare;
 mod de;
 mod ser;
 mod tag;
@@ -168,6 +169,13 @@ impl Record {
     /// If the record is empty.
     pub fn blame_last(&self, cause: impl fmt::Display) -> Invalid {
         self.last().invalid(cause)
+    }
+
+    /// Adds `{"__delete__":true}`, which removes a field, a column or a family.
+    pub(crate) fn push_removal(&mut self, key: &str) {
+        let mut removal = Self::new();
+        removal.push("__delete__", true);
+        self.push(key, Value::Map(removal.fields()));
     }
 
     /// The first thing found wrong while the record was built. It can still be printed, for a dead letter.

@@ -107,9 +107,14 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// An error that names this field by its path, as `address.lines[2]`.
+    /// An error that names this field by its path.
     #[cold]
     pub(crate) fn invalid(self, cause: impl fmt::Display) -> Invalid {
+        Invalid::new(format!("field {} {cause}", Quoted(&self.path())))
+    }
+
+    /// The way to this field from the top, as `address.lines[2]`.
+    pub(crate) fn path(self) -> String {
         let mut path = String::new();
         let (mut siblings, mut in_array) = (self.record.fields(), false);
         while let Some((position, step)) =
@@ -125,7 +130,7 @@ impl<'a> Field<'a> {
             }
             (siblings, in_array) = (step.children(), matches!(step.value(), Value::Array(_)));
         }
-        Invalid::new(format!("field {} {cause}", Quoted(&path)))
+        path
     }
 
     #[inline]

@@ -27,6 +27,8 @@ pub struct WriterBuilder {
     pub(crate) on_failure: Option<FailureHandler>,
     on_success: Option<SuccessHandler>,
     pub(crate) inputs: Vec<Arc<str>>,
+    /// Set by jobs, which gain nothing by reading far ahead.
+    pub(crate) source_can_wait: bool,
     /// A job with no dead-letter file needs only a failure's file and line.
     pub(crate) keeps_records: bool,
     /// Where an earlier run left off, and how to save this run's ledger.
@@ -42,6 +44,7 @@ impl WriterBuilder {
             on_failure: None,
             on_success: None,
             inputs: Vec::new(),
+            source_can_wait: false,
             keeps_records: true,
             journal: None,
         }
@@ -108,7 +111,7 @@ impl WriterBuilder {
             state: Mutex::new(State::new(
                 qos,
                 self.on_failure.is_none(),
-                !self.inputs.is_empty(),
+                self.source_can_wait,
                 earlier.unwrap_or_default(),
             )),
             changed: Default::default(),

@@ -226,10 +226,12 @@ impl Driver {
             }
             Outcome::Unsent => {
                 state.summary.unsent += 1;
-                return state
-                    .unsent
-                    .push((index, Prepared { content: Ok(write), origin: Origin::default() }));
+                return state.unsent.push((
+                    index,
+                    Prepared { content: Some(Ok(write)), origin: Origin::default() },
+                ));
             }
+            Outcome::Failed { cause, .. } if state.reclaim(index, &write, &cause) => return,
             Outcome::Failed { cause, attempts: 0 | 1 } => (cause, false),
             Outcome::Failed { cause, attempts } => {
                 (cause.advise(format!("gave up after {attempts} attempts")), false)

@@ -33,6 +33,8 @@ pub(crate) struct Ledger {
     pub(crate) written: u64,
     pub(crate) failed: u64,
     pub(crate) in_doubt: u64,
+    #[serde(default)]
+    pub(crate) skipped: u64,
     pub(crate) retries: u64,
 }
 

@@ -1,6 +1,7 @@
 //! One writer for both stores.
 
 mod builder;
+mod conflict;
 mod driver;
 mod failure;
 mod journal;
@@ -23,6 +24,7 @@ use firehaul_qos::EngineStatus;
 use serde::Serialize;
 
 pub use self::builder::WriterBuilder;
+pub(crate) use self::conflict::Conflict;
 pub use self::failure::Failure;
 pub(crate) use self::journal::Save;
 pub(crate) use self::ledger::Ledger;
@@ -53,10 +55,17 @@ pub struct Summary {
     pub in_doubt: u64,
     /// Records that were not confirmed before a stop, and are safe to send again.
     pub unsent: u64,
+    /// Records that a job's filter dropped or left as they were. They are not among those `read`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped: u64,
     /// How many times a record was sent again.
     pub retries: u64,
     /// The time taken.
     pub seconds: f64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// What one request wrote.
@@ -236,6 +245,10 @@ impl Writer {
     /// Where the writes stand, once the writer has ended.
     pub(crate) fn ledger(&self) -> Ledger {
         self.handle.0.state.lock().ledger(None)
+    }
+
+    pub(crate) fn database(&self) -> &Database {
+        &self.encoder().database
     }
 
     pub(crate) fn encoder(&self) -> &Encoder {

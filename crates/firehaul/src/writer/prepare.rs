@@ -17,7 +17,8 @@ use crate::{Address, Database, address, bigtable, firestore};
 /// limit is still written, so that it is counted and fails in its turn.
 #[derive(Clone)]
 pub struct Prepared {
-    pub(super) content: Result<Write, Box<Refusal>>,
+    /// Absent for a record that a job's filter passes over.
+    pub(super) content: Option<Result<Write, Box<Refusal>>>,
     pub(crate) origin: Origin,
 }
 
@@ -52,14 +53,31 @@ impl Subject {
 }
 
 impl Prepared {
+    /// Takes its turn and its number, and writes nothing.
+    pub(crate) fn skipped() -> Self {
+        Self { content: None, origin: Origin::default() }
+    }
+
+    /// For a record on which a filter failed. Importing its dead letter would write it unfiltered, so it is text.
+    pub(crate) fn unfiltered(cause: Invalid, record: &Record) -> Self {
+        refuse_partial(cause, record)
+    }
+
+    /// Treats the write as no safer to repeat than this.
+    pub(crate) fn raise_safety(&mut self, safety: firehaul_qos::Safety) {
+        if let Some(Ok(write)) = &mut self.content {
+            write.safety = write.safety.max(safety);
+        }
+    }
+
     #[inline]
     fn new(write: Write) -> Self {
-        Self { content: Ok(write), origin: Origin::default() }
+        Self { content: Some(Ok(write)), origin: Origin::default() }
     }
 
     #[cold]
     pub(super) fn refused(cause: Invalid, subject: Subject) -> Self {
-        Self { content: Err(Box::new(Refusal { cause, subject })), origin: Origin::default() }
+        Self { content: Some(Err(Box::new(Refusal { cause, subject }))), origin: Origin::default() }
     }
 }
 
@@ -92,7 +110,7 @@ impl Encoder {
         }
     }
 
-    pub(super) fn key_field(&self) -> &'static str {
+    pub(crate) fn key_field(&self) -> &'static str {
         match self.database {
             Database::Firestore(_) => "__name__",
             Database::Bigtable(_) => "__key__",
@@ -201,7 +219,7 @@ impl<T: Writable> Writable for InTable<T> {
     fn prepare(self, encoder: &Encoder) -> Prepared {
         let Self(table, item) = self;
         let prepared = item.prepare(encoder);
-        let Ok(mut write) = prepared.content else { return prepared };
+        let Some(Ok(mut write)) = prepared.content else { return prepared };
         let other = match encoder.database.address() {
             Address::Bigtable { table: own, .. } => {
                 address::check_table(&table).map(|()| **own != *table)

@@ -164,7 +164,7 @@ pub(crate) struct Head<'a> {
 
 impl<'a> Head<'a> {
     #[inline]
-    pub(super) fn read(
+    pub(crate) fn read(
         record: &'a Record,
         key_field: &'static str,
         rules: &'a Rules,

@@ -82,7 +82,7 @@ impl Prepared {
     #[must_use]
     pub fn only_if_repeatable(self, advice: &str) -> Self {
         match self.content {
-            Ok(write) if write.safety != Safety::Safe => Self::refused(
+            Some(Ok(write)) if write.safety != Safety::Safe => Self::refused(
                 Invalid::new(format!("the write is unsafe to repeat; {advice}")),
                 Subject::Write(write),
             ),
@@ -92,7 +92,11 @@ impl Prepared {
 
     /// Its size in bytes.
     pub fn size(&self) -> usize {
-        self.content.as_ref().map_or_else(|refusal| refusal.subject.len(), |it| it.encoded().len())
+        match &self.content {
+            Some(Ok(write)) => write.encoded().len(),
+            Some(Err(refusal)) => refusal.subject.len(),
+            None => 0,
+        }
     }
 }
 

@@ -10,12 +10,13 @@ use firehaul_qos::{Engine, Qos, Safety};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::ledger::{Books, Ledger};
 use super::prepare::{Encoder, Origin, Prepared, Refusal, lane};
 use super::write::Write;
-use super::{Failure, Summary};
 use crate::metrics::Recorder;
+use super::{Conflict, Failure, Summary};
 use crate::transport::now;
 use crate::{Error, Status};
 
@@ -80,6 +81,7 @@ pub(super) struct State {
     /// Failures that no handler took.
     pub(super) unhandled: Vec<Failure>,
     pub(super) unsent: Vec<(u64, Prepared)>,
+    pub(super) conflicts: Option<UnboundedSender<Conflict>>,
     pub(super) summary: Summary,
     /// Memory that the engine does not see: refusals, and records kept for failures.
     pub(super) extra_bytes: usize,
@@ -106,7 +108,7 @@ impl State {
     ) -> Self {
         let max_extra_bytes = qos.buffer_max_bytes().div_ceil(2);
         let mut engine = Engine::new(qos, fastrand::u64(..), now());
-        let Ledger { written, failed, in_doubt, retries, .. } = earlier;
+        let Ledger { written, failed, in_doubt, skipped, retries, .. } = earlier;
         Self {
             max_extra_bytes,
             books: Books::open(earlier, &mut engine),
@@ -114,11 +116,13 @@ impl State {
             refused: Vec::new(),
             unhandled: Vec::new(),
             unsent: Vec::new(),
+            conflicts: None,
             summary: Summary {
                 read: written + failed + in_doubt,
                 written,
                 failed,
                 in_doubt,
+                skipped,
                 retries,
                 ..Summary::default()
             },
@@ -167,8 +171,22 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn admit(&mut self, now: Instant, Prepared { content, origin }: Prepared) {
+    pub(super) fn admit(&mut self, now: Instant, prepared: Prepared) {
         let index = self.books.take_number();
+        self.admit_as(index, now, prepared);
+    }
+
+    #[inline]
+    pub(super) fn admit_as(
+        &mut self,
+        index: u64,
+        now: Instant,
+        Prepared { content, origin }: Prepared,
+    ) {
+        let Some(content) = content else {
+            self.summary.skipped += 1;
+            return self.books.settle(index);
+        };
         self.summary.read += 1;
         match content {
             Ok(write) => {
@@ -200,11 +218,11 @@ impl State {
 
     /// A failure that no handler took is not counted there, since the next run meets it again.
     pub(super) fn ledger(&mut self, last_deadline: Option<Instant>) -> Ledger {
-        let Summary { written, failed, in_doubt, retries, .. } = self.summary();
+        let Summary { written, failed, in_doubt, skipped, retries, .. } = self.summary();
         let doubts = self.unhandled.iter().filter(|failure| failure.in_doubt).count() as u64;
         let (failed, in_doubt) =
             (failed - (self.unhandled.len() as u64 - doubts), in_doubt - doubts);
-        Ledger { written, failed, in_doubt, retries, ..self.books.snapshot(last_deadline) }
+        Ledger { written, failed, in_doubt, skipped, retries, ..self.books.snapshot(last_deadline) }
     }
 
     pub(super) fn summary(&self) -> Summary {

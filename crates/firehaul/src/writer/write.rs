@@ -21,6 +21,8 @@ pub(crate) struct Write {
     pub(super) safety: Safety,
     pub(super) is_row: bool,
     pub(super) has_generated_id: bool,
+    /// How many times it has been worked out again after a conflict.
+    pub(super) rereads: u8,
     /// Absent for the writer's own table.
     pub(super) table: Option<Arc<str>>,
 }
@@ -49,6 +51,7 @@ impl Draft {
             safety: self.safety,
             is_row: self.mutations.is_some(),
             has_generated_id: false,
+            rereads: 0,
             table: None,
         }
     }

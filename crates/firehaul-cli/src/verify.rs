@@ -1,0 +1,115 @@
+//! `firehaul verify`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use firehaul::job::{self, Difference, Side, Verified};
+use firehaul::{Database, Error, FormatOptions, Selection, Settings};
+use indicatif::HumanCount;
+
+use crate::change::Emulators;
+use crate::console::{counted, rounded};
+use crate::flags::JobFlags;
+use crate::run::{Exit, Run};
+
+/// Compare any two of file and store, and print each key that is missing, extra or different
+#[derive(clap::Args)]
+#[command(after_help = "\
+A key is missing if only the first side has it, and extra if only the second does. Any difference exits 3.
+
+Examples:
+  firehaul verify users.jsonl firestore://my-project/users --id email
+  firehaul verify firestore://prod/users firestore://staging/users")]
+pub(crate) struct Verify {
+    /// What should be there
+    #[arg(value_name = "FILE|ADDRESS")]
+    first: String,
+    /// What is there
+    #[arg(value_name = "FILE|ADDRESS")]
+    second: String,
+    /// The key of a file's records that have none of their own
+    #[arg(long, value_name = "FIELD")]
+    id: Option<String>,
+    /// Firestore: references must name the same database, as after copy --keep-references
+    #[arg(long)]
+    keep_references: bool,
+    #[command(flatten)]
+    emulators: Emulators,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    formats: FormatOptions,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+impl Verify {
+    pub(crate) async fn run(self) -> Exit {
+        let run = Run::new();
+        let verified = match run.watch(self.verify(&run)).await {
+            Ok(verified) => verified,
+            Err(error) => {
+                // A reader that has seen enough has seen a difference.
+                let exit = run.explain(&error);
+                run.say_how_to_go_on(&self.job, false);
+                return if matches!(exit, Exit::Done) { Exit::Incomplete } else { exit };
+            }
+        };
+        let Verified { read, same, missing, extra, different, seconds, .. } = verified;
+        let (keys, time) = (counted(read, "key"), rounded(Duration::from_secs_f64(seconds)));
+        let [missing, extra, different] = [missing, extra, different].map(HumanCount);
+        run.console.say(match read {
+            0 => "Both sides are empty. Are the addresses right?".into(),
+            _ if same == read => format!("No differences: {keys} compared in {time}."),
+            _ => format!("Differences: {missing} missing, {extra} extra and {different} different, of {keys} compared in {time}."),
+        });
+        if self.job.json {
+            let _ = writeln!(
+                io::stdout(),
+                "{}",
+                serde_json::to_string(&verified).expect("it is numbers")
+            );
+        }
+        if same == read { Exit::Done } else { Exit::Incomplete }
+    }
+
+    async fn verify(&self, Run { console, monitor, .. }: &Run) -> Result<Verified, Error> {
+        let [first, second] = self.emulators.settings(&self.job.connection.settings());
+        let sides = [side(&self.first, &first)?, side(&self.second, &second)?];
+        let [first, second] = sides.each_ref().map(|side| match side {
+            Side::File(input) => input.to_string(),
+            Side::Store(database) => database.to_string(),
+        });
+        console.say(format_args!("Comparing {first} with {second}"));
+        let (mut options, mut selection) = (self.job.options(console), self.selection.clone());
+        (options.rules.id, options.formats) = (self.id.clone(), self.formats.clone());
+        selection.keep_references = self.keep_references;
+        let console = console.clone();
+        let print = move |difference| {
+            console.clear_progress();
+            writeln!(io::stdout(), "{}", line(difference)).map_err(Error::file("standard output"))
+        };
+        job::verify(sides, &selection, &options, monitor, print).await
+    }
+}
+
+fn side(name: &str, settings: &Settings) -> Result<Side, Error> {
+    match name.contains("://") && !name.starts_with("gs://") {
+        true => Database::open_with(name.parse()?, settings).map(Side::Store),
+        false => Ok(Side::File(PathBuf::from(name).into())),
+    }
+}
+
+/// Tabs part the columns, so a name that holds one, or a line break, is quoted.
+fn line(difference: Difference) -> String {
+    let plain =
+        |name: String| if name.contains(char::is_control) { format!("{name:?}") } else { name };
+    match difference {
+        Difference::Missing(key) => format!("missing\t{}", plain(key)),
+        Difference::Extra(key) => format!("extra\t{}", plain(key)),
+        Difference::Differs { key, field, first, second } => {
+            format!("differs\t{}\t{}\t{first}\t{second}", plain(key), plain(field))
+        }
+    }
+}

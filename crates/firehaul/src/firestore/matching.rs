@@ -1,0 +1,133 @@
+//! Whether a document that was read by name passes a selection's filters.
+
+use std::cmp::Ordering;
+
+use super::field_path::FieldPath;
+use super::name;
+use super::proto::structured_query::field_filter::Operator;
+use crate::record::compare::pairs;
+use crate::record::{Field, Record, Value};
+
+/// One filter, with its value as the one field of a record.
+pub(super) struct Condition {
+    pub(super) path: FieldPath,
+    pub(super) operator: Operator,
+    pub(super) value: Record,
+}
+
+impl Condition {
+    pub(super) fn holds_for(&self, document: &Record) -> bool {
+        // A name cannot have changed since the service found that it passed.
+        if self.path.is_name() {
+            return true;
+        }
+        let inside = |value, name: &String| match value {
+            Value::Map(fields) => fields.get(name),
+            _ => None,
+        };
+        let Some(found) = self.path.0.iter().try_fold(Value::Map(document.fields()), inside) else {
+            return false;
+        };
+        let wanted = self.value.fields().next().expect("it holds the value").value();
+        let is_in = |value: &Value<'_>, list: &Value<'_>| match list {
+            Value::Array(items) => items.clone().any(|item| order(value, &item.value()).is_eq()),
+            _ => false,
+        };
+        let is_nan = |value: &Value<'_>| value.as_f64().is_some_and(f64::is_nan);
+        // A range takes in only values of its bound's type.
+        let in_range = rank(&found) == rank(&wanted) && !is_nan(&found);
+        let (order, is_null) = (order(&found, &wanted), matches!(found, Value::Null));
+        match self.operator {
+            Operator::Equal => order.is_eq(),
+            Operator::NotEqual => order.is_ne() && !is_null,
+            Operator::LessThan => in_range && order.is_lt(),
+            Operator::LessThanOrEqual => in_range && order.is_le(),
+            Operator::GreaterThan => in_range && order.is_gt(),
+            Operator::GreaterThanOrEqual => in_range && order.is_ge(),
+            Operator::In => is_in(&found, &wanted),
+            Operator::NotIn => !is_in(&found, &wanted) && !is_null,
+            Operator::ArrayContains => is_in(&wanted, &found),
+            Operator::ArrayContainsAny => {
+                matches!(&wanted, Value::Array(items) if items.clone().any(|item| is_in(&item.value(), &found)))
+            }
+            Operator::Unspecified => false,
+        }
+    }
+}
+
+fn rank(value: &Value<'_>) -> u8 {
+    match value {
+        Value::Null => 0,
+        Value::Bool(_) => 1,
+        Value::Int(_) | Value::Double(_) => 2,
+        Value::Timestamp(_) => 3,
+        Value::Str(_) => 4,
+        Value::Bytes(_) => 5,
+        Value::Reference(_) => 6,
+        Value::Geo { .. } => 7,
+        Value::Array(_) => 8,
+        Value::Map(_) => 9,
+    }
+}
+
+/// Firestore's order of values.
+fn order(left: &Value<'_>, right: &Value<'_>) -> Ordering {
+    let doubles = |left: f64, right: f64| {
+        left.partial_cmp(&right).unwrap_or(right.is_nan().cmp(&left.is_nan()))
+    };
+    // Doubles this large are whole, so the second comparison is exact where the first was not.
+    let mixed = |int: i64, double: f64| {
+        doubles(int as f64, double).then(i128::from(int).cmp(&(double as i128)))
+    };
+    let values = |left: Field<'_>, right: Field<'_>| order(&left.value(), &right.value());
+    match (left, right) {
+        (Value::Bool(left), Value::Bool(right)) => left.cmp(right),
+        (Value::Int(left), Value::Int(right)) => left.cmp(right),
+        (&Value::Double(left), &Value::Double(right)) => doubles(left, right),
+        (&Value::Int(left), &Value::Double(right)) => mixed(left, right),
+        (&Value::Double(left), &Value::Int(right)) => mixed(right, left).reverse(),
+        (Value::Timestamp(left), Value::Timestamp(right)) => {
+            (left.seconds, left.nanos / 1000).cmp(&(right.seconds, right.nanos / 1000))
+        }
+        (Value::Str(left), Value::Str(right)) => left.cmp(right),
+        (Value::Bytes(left), Value::Bytes(right)) => left.cmp(right),
+        (Value::Reference(left), Value::Reference(right)) => name::compare(left, right),
+        (
+            &Value::Geo { latitude, longitude },
+            &Value::Geo { latitude: other, longitude: another },
+        ) => doubles(latitude, other).then(doubles(longitude, another)),
+        (Value::Array(left), Value::Array(right)) => {
+            let first = left
+                .clone()
+                .zip(right.clone())
+                .map(|(left, right)| values(left, right))
+                .find(|order| order.is_ne());
+            first.unwrap_or_else(|| left.clone().count().cmp(&right.clone().count()))
+        }
+        (Value::Map(left), Value::Map(right)) => {
+            let has_later = |fields: &crate::Fields<'_>, name: &str| {
+                fields.clone().any(|field| field.key() > name)
+            };
+            let compared = pairs(left.clone(), right.clone()).map(|pair| match pair {
+                (_, Some(left), Some(right)) => values(left, right),
+                // The side that lacks this name has a greater one in its place, or has ended.
+                (name, Some(_), None) => {
+                    if has_later(right, name) {
+                        Ordering::Less
+                    } else {
+                        Ordering::Greater
+                    }
+                }
+                (name, ..) => {
+                    if has_later(left, name) {
+                        Ordering::Greater
+                    } else {
+                        Ordering::Less
+                    }
+                }
+            });
+            { compared }.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        }
+        _ => rank(left).cmp(&rank(right)),
+    }
+}

@@ -1,0 +1,96 @@
+//! Rows compared as Bigtable would hold them.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+use crate::Value;
+use crate::bigtable::proto::mutate_rows_request::Entry;
+use crate::bigtable::proto::mutation::Mutation;
+use crate::bigtable::proto::value::Kind;
+use crate::read::row_key_text;
+use crate::record::compare::json_of;
+
+/// Stands for the time of a cell that names none. Such a cell is newer than any that does.
+pub(super) const ANY_TIME: i64 = -1;
+
+/// Values by timestamp, in which `ANY_TIME` comes last. An aggregate's value is not known.
+type Versions = BTreeMap<u64, Option<Vec<u8>>>;
+
+#[derive(Default)]
+pub(super) struct Row(BTreeMap<(String, Vec<u8>), Versions>);
+
+impl Row {
+    /// The row after an encoded entry, if it then has any cell.
+    pub(super) fn after(mut self, entry: &[u8]) -> Option<Self> {
+        let entry = Entry::decode(entry).expect("it was encoded as an entry");
+        for mutation in entry.mutations.into_iter().filter_map(|mutation| mutation.mutation) {
+            match mutation {
+                Mutation::SetCell(cell) => {
+                    let versions =
+                        self.0.entry((cell.family_name, cell.column_qualifier)).or_default();
+                    versions.insert(cell.timestamp_micros as u64, Some(cell.value));
+                }
+                Mutation::AddToCell(cell) => {
+                    if let Some(Kind::RawValue(qualifier)) =
+                        cell.column_qualifier.and_then(|qualifier| qualifier.kind)
+                    {
+                        self.0
+                            .entry((cell.family_name, qualifier))
+                            .or_default()
+                            .insert(ANY_TIME as u64, None);
+                    }
+                }
+                Mutation::DeleteFromColumn(column) => {
+                    let versions =
+                        self.0.entry((column.family_name, column.column_qualifier)).or_default();
+                    let only = column.time_range.map(|range| range.start_timestamp_micros as u64);
+                    versions.retain(|&time, _| only.is_some_and(|only| only != time));
+                }
+                Mutation::DeleteFromFamily(family) => {
+                    self.0.retain(|(name, _), _| *name != family.family_name)
+                }
+                Mutation::DeleteFromRow(_) => self.0.clear(),
+                Mutation::MergeToCell(_) => unreachable!("no record spells one"),
+            }
+        }
+        self.0.retain(|_, versions| !versions.is_empty());
+        (!self.0.is_empty()).then_some(self)
+    }
+
+    /// The first column that differs, and each side's value there. Where a side gives no timestamp, only the newest
+    /// values are compared.
+    pub(super) fn difference(&self, other: &Self) -> Option<(String, String, String)> {
+        let none = Versions::new();
+        self.0.keys().chain(other.0.keys()).find_map(|column| {
+            let sides = [self, other].map(|row| row.0.get(column).unwrap_or(&none));
+            let is_untimed = sides
+                .iter()
+                .any(|versions| versions.is_empty() || versions.contains_key(&(ANY_TIME as u64)));
+            let (time, values) = match is_untimed {
+                true => Some((None, sides.map(|versions| versions.values().next_back())))
+                    .filter(|(_, values)| differ(values)),
+                false => sides.iter().flat_map(|versions| versions.keys().rev()).find_map(|time| {
+                    Some((Some(time), sides.map(|versions| versions.get(time))))
+                        .filter(|(_, values)| differ(values))
+                }),
+            }?;
+            let at = time.map(|time| format!("@{time}")).unwrap_or_default();
+            let [first, second] = values.map(|value| match value {
+                Some(Some(bytes)) => {
+                    json_of(Some(str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::Str)))
+                }
+                Some(None) => "(a sum)".into(),
+                None => json_of(None),
+            });
+            Some((format!("{}:{}{at}", column.0, row_key_text(&column.1)), first, second))
+        })
+    }
+}
+
+fn differ(values: &[Option<&Option<Vec<u8>>>; 2]) -> bool {
+    match values {
+        [Some(Some(first)), Some(Some(second))] => first != second,
+        [first, second] => first.is_some() != second.is_some(),
+    }
+}

@@ -1,0 +1,92 @@
+//! Where two values differ.
+
+use super::{Field, Fields, Record, Value};
+
+/// The fields of two maps side by side, by name.
+pub(crate) fn pairs<'a>(
+    left: impl Iterator<Item = Field<'a>>,
+    right: impl Iterator<Item = Field<'a>>,
+) -> impl Iterator<Item = (&'a str, Option<Field<'a>>, Option<Field<'a>>)> {
+    let sorted = |mut fields: Vec<Field<'a>>| {
+        fields.sort_by_key(|field| field.key_bytes());
+        fields.into_iter().peekable()
+    };
+    let (mut left, mut right) = (sorted(left.collect()), sorted(right.collect()));
+    std::iter::from_fn(move || {
+        let name =
+            [left.peek(), right.peek()].into_iter().flatten().map(|field| field.key()).min()?;
+        Some((
+            name,
+            left.next_if(|field| field.key() == name),
+            right.next_if(|field| field.key() == name),
+        ))
+    })
+}
+
+/// The innermost pair of fields in which two values differ. One is absent where only the other side has it.
+pub(crate) fn first_difference<'a>(
+    left: Field<'a>,
+    right: Field<'a>,
+) -> Option<(Option<Field<'a>>, Option<Field<'a>>)> {
+    let differ = |pair| match pair {
+        (Some(left), Some(right)) => first_difference(left, right),
+        lone => Some(lone),
+    };
+    match (left.value(), right.value()) {
+        (Value::Map(left), Value::Map(right)) => {
+            pairs(left, right).find_map(|(_, left, right)| differ((left, right)))
+        }
+        (Value::Array(left), Value::Array(right)) => side_by_side(left, right).find_map(differ),
+        (one, other) => (!identical(one, other)).then_some((Some(left), Some(right))),
+    }
+}
+
+fn side_by_side<'a>(
+    mut left: Fields<'a>,
+    mut right: Fields<'a>,
+) -> impl Iterator<Item = (Option<Field<'a>>, Option<Field<'a>>)> {
+    std::iter::from_fn(move || {
+        Some((left.next(), right.next())).filter(|pair| !matches!(pair, (None, None)))
+    })
+}
+
+/// Whether two single values have one type and one content. `1` is not `1.0`, and NaN is NaN.
+fn identical(left: Value<'_>, right: Value<'_>) -> bool {
+    let same_double = |left: f64, right: f64| {
+        left.to_bits() == right.to_bits() || left.is_nan() && right.is_nan()
+    };
+    match (left, right) {
+        (Value::Null, Value::Null) => true,
+        (Value::Bool(left), Value::Bool(right)) => left == right,
+        (Value::Int(left), Value::Int(right)) => left == right,
+        (Value::Double(left), Value::Double(right)) => same_double(left, right),
+        (Value::Str(left), Value::Str(right))
+        | (Value::Reference(left), Value::Reference(right)) => left == right,
+        (Value::Bytes(left), Value::Bytes(right)) => left == right,
+        (Value::Timestamp(left), Value::Timestamp(right)) => left == right,
+        (
+            Value::Geo { latitude, longitude },
+            Value::Geo { latitude: other, longitude: another },
+        ) => (latitude, longitude) == (other, another),
+        _ => false,
+    }
+}
+
+/// A difference as text: the field's path, and each side's value in JSON.
+pub(crate) fn describe(
+    (left, right): (Option<Field<'_>>, Option<Field<'_>>),
+) -> (String, String, String) {
+    let path = left.or(right).map(Field::path).unwrap_or_default();
+    (path, json_of(left.map(Field::value)), json_of(right.map(Field::value)))
+}
+
+/// A value for a message: in JSON, and cut short if long.
+pub(crate) fn json_of(value: Option<Value<'_>>) -> String {
+    let Some(value) = value else { return "(absent)".into() };
+    let mut record = Record::new();
+    record.push("", value);
+    let json = record.to_string();
+    let json = &json[r#"{"":"#.len()..json.len() - 1];
+    let shown = &json[..json.floor_char_boundary(80)];
+    format!("{shown}{}", if shown.len() < json.len() { "…" } else { "" })
+}
