@@ -91,7 +91,7 @@ impl Run {
     }
 
     /// Sets up what the flags ask for, and nothing else.
-    async fn observe(&self, flags: &JobFlags) -> Result<Option<Report>, Error> {
+    pub(crate) async fn observe(&self, flags: &JobFlags) -> Result<Option<Report>, Error> {
         if let Some(address) = &flags.metrics_addr {
             let bound = prometheus::serve(address).await;
             let bound = bound
@@ -102,7 +102,7 @@ impl Run {
     }
 
     /// The exit status is about the records, so a report that fails does not change it.
-    fn save(&self, report: Option<&Report>, state: &str, cause: Option<&Error>) {
+    pub(crate) fn save(&self, report: Option<&Report>, state: &str, cause: Option<&Error>) {
         let Some(report) = report else { return };
         match report.save(state, cause) {
             Ok(()) => {
@@ -138,7 +138,11 @@ impl Run {
     }
 
     /// The first signal lets the job drain, and the second ends the process.
-    pub(crate) async fn watch<T>(&self, job: impl Future<Output = T>, report: Option<&Report>) -> T {
+    pub(crate) async fn watch<T>(
+        &self,
+        job: impl Future<Output = T>,
+        report: Option<&Report>,
+    ) -> T {
         let mut signals = Signals::new();
         let on_signals = async {
             signals.next().await;

@@ -47,7 +47,17 @@ pub(crate) struct Verify {
 impl Verify {
     pub(crate) async fn run(self) -> Exit {
         let run = Run::new();
-        let verified = match run.watch(self.verify(&run)).await {
+        let report = match run.observe(&self.job).await {
+            Ok(report) => report,
+            Err(error) => return run.explain(&error),
+        };
+        let result = run.watch(self.verify(&run), report.as_ref()).await;
+        run.save(
+            report.as_ref(),
+            if result.is_ok() { "Done" } else { "Stopped" },
+            result.as_ref().err(),
+        );
+        let verified = match result {
             Ok(verified) => verified,
             Err(error) => {
                 // A reader that has seen enough has seen a difference.
@@ -81,7 +91,7 @@ impl Verify {
             Side::File(input) => input.to_string(),
             Side::Store(database) => database.to_string(),
         });
-        console.say(format_args!("Comparing {first} with {second}"));
+        console.announce(format_args!("Comparing {first} with {second}"));
         let (mut options, mut selection) = (self.job.options(console), self.selection.clone());
         (options.rules.id, options.formats) = (self.id.clone(), self.formats.clone());
         selection.keep_references = self.keep_references;

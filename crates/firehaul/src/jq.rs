@@ -76,9 +76,7 @@ impl Filter {
         let context = Ctx::<JustLut<Val>>::new(&self.compiled.lut, Vars::new([]));
         let mut results = self.compiled.id.run((context, object(record.fields()))).map(|result| {
             result.map_err(|stop| match stop.get_err() {
-                Ok(error) => {
-                    Invalid::new(format!("the filter failed: {}", Quoted(&error.to_string())))
-                }
+                Ok(error) => failed(&error.to_string()),
                 Err(_) => Invalid::new("the filter halted"),
             })
         });
@@ -100,6 +98,17 @@ impl Filter {
         fields.iter().try_for_each(|(key, value)| push(&mut result, text(key)?, value))?;
         Ok(Some(result))
     }
+}
+
+fn failed(cause: &str) -> Invalid {
+    // Unlike jq, jaq does not make the maps on the way to a field that is set.
+    let advice = match cause.starts_with("cannot use null as iterable") {
+        true => {
+            "; to set a field in a map that may be missing, make the map first: .a //= {} | .a.b = 1"
+        }
+        false => "",
+    };
+    Invalid::new(format!("the filter failed: {}{advice}", Quoted(cause)))
 }
 
 fn object(fields: Fields<'_>) -> Val {

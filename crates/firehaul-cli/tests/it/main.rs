@@ -7,6 +7,7 @@ mod csv;
 #[cfg(unix)]
 mod export;
 mod import;
+mod jobs;
 mod look;
 #[cfg(unix)]
 mod monitoring;
@@ -19,3 +20,4 @@ mod service;
 mod stopping;
 mod support;
 mod timeline;
+mod verify;

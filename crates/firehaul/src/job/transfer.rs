@@ -1,7 +1,9 @@
 //! A scan joined to a writer: what copy, update and delete have in common.
 
 use std::collections::{HashMap, VecDeque};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use firehaul_qos::Safety;
 use futures::stream::{self, BoxStream};
@@ -24,6 +26,7 @@ const KEYS_AT_ONCE: usize = 500;
 
 /// Up to this many pieces, each from its own range of keys, are dealt into the writer in turn.
 const RANGES_MIXED: usize = 16;
+const MIXING_TIME: Duration = Duration::from_secs(1);
 
 /// A document that has lost this many races waits for the end of the scan, when it need not queue behind others.
 const REREADS_BEFORE_WAITING: u8 = 3;
@@ -326,7 +329,8 @@ impl Feed {
         chunks: BoxStream<'static, Result<Chunk, Error>>,
         conflicts: Option<mpsc::UnboundedReceiver<Conflict>>,
     ) -> Result<(), Error> {
-        let mut groups = chunks.ready_chunks(RANGES_MIXED);
+        let mut groups =
+            pin!(tokio_stream::StreamExt::chunks_timeout(chunks, RANGES_MIXED, MIXING_TIME));
         let mut conflicts = conflicts.unwrap_or_else(|| mpsc::unbounded_channel().1);
         let (mut lost, mut waiting) = (Vec::new(), Vec::new());
         loop {

@@ -15,8 +15,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::ledger::{Books, Ledger};
 use super::prepare::{Encoder, Origin, Prepared, Refusal, lane};
 use super::write::Write;
-use crate::metrics::Recorder;
 use super::{Conflict, Failure, Summary};
+use crate::metrics::Recorder;
 use crate::transport::now;
 use crate::{Error, Status};
 
