@@ -14,18 +14,26 @@ use crate::record::{Field, Fields, Invalid, Kind, Record, Span, Value};
 /// Every value takes at least a byte of a 1 MiB document, and a row's write has at most 100,000 cells.
 pub(crate) const MAX_VALUES: usize = 1 << 20;
 
-pub(super) const ARRAY: &str =
-    "a JSON array, not JSON Lines; give each record a line of its own, as `jq -c '.[]'` does";
+pub(super) const ARRAY: &str = "a JSON array, not JSON Lines; give --format json";
 
 impl Record {
     /// Replaces the fields with those of a JSON object.
     pub fn parse_json(&mut self, json: &str) -> Result<(), Invalid> {
+        self.parse_json_explaining(json, |error| explain_in_line(error, json))
+    }
+
+    /// As `parse_json`, with `explain` to word a fault of syntax.
+    pub(super) fn parse_json_explaining(
+        &mut self,
+        json: &str,
+        explain: impl FnOnce(JiterError) -> Invalid,
+    ) -> Result<(), Invalid> {
         self.clear();
         // With the whole text in the record, a string that has no escapes needs no copy of its own.
         self.intern(json);
         let mut parser =
             Parser { jiter: Jiter::new(json.as_bytes()).with_allow_inf_nan(), json, record: self };
-        parser.object().map_err(|stop| stop.explain(json))?;
+        parser.object().map_err(|stop| stop.0.map_or_else(|invalid| invalid, explain))?;
         self.mark_source(json.len());
         Ok(())
     }
@@ -87,27 +95,20 @@ impl From<Invalid> for Stop {
     }
 }
 
-impl Stop {
-    fn explain(self, json: &str) -> Invalid {
-        let error = match *self.0 {
-            Ok(error) => error,
-            Err(invalid) => return invalid,
-        };
-        let column = json[..json.floor_char_boundary(error.index)].chars().count() + 1;
-        let advice = match error.index >= json.trim_end().len() {
-            true => {
-                "the line is cut short, or the record goes on over several lines; give each record one whole line"
-            }
-            false
-                if error.error_type
-                    == JiterErrorType::JsonError(JsonErrorType::TrailingCharacters) =>
-            {
-                "end each record with a line feed, and nothing else"
-            }
-            false => "mend the line",
-        };
-        Invalid::new(format!("not valid JSON at column {column} ({}): {advice}", error.error_type))
-    }
+fn explain_in_line(error: JiterError, json: &str) -> Invalid {
+    let column = json[..json.floor_char_boundary(error.index)].chars().count() + 1;
+    let advice = match error.index >= json.trim_end().len() {
+        true => {
+            "the line is cut short, or the record goes on over several lines; give each record one whole line"
+        }
+        false
+            if error.error_type == JiterErrorType::JsonError(JsonErrorType::TrailingCharacters) =>
+        {
+            "end each record with a line feed, and nothing else"
+        }
+        false => "mend the line",
+    };
+    Invalid::new(format!("not valid JSON at column {column} ({}): {advice}", error.error_type))
 }
 
 impl Parser<'_> {

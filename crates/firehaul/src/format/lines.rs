@@ -10,7 +10,7 @@ use crate::record::{Invalid, Record};
 const READ_SIZE: usize = 128 << 10;
 
 /// How much of a line that is too long goes in its dead letter.
-const KEPT_OF_LONG_LINE: usize = 1024;
+pub(super) const KEPT_OF_LONG_LINE: usize = 1024;
 
 /// A line of more than `max_line` bytes is refused without being held.
 pub(super) fn blocks(text: Stream, max_line: usize) -> Blocks {
@@ -112,9 +112,7 @@ fn refuse_indented_json(start: &[u8]) -> io::Result<()> {
     let first_line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
     let cause = match first_line.unwrap_or_default().trim_ascii_end() {
         b"[" | b"[{" => super::json::ARRAY,
-        b"{" => {
-            "pretty-printed JSON, not JSON Lines; put each record on one line, as `jq -c .` does"
-        }
+        b"{" => "pretty-printed JSON, not JSON Lines; give --format json",
         _ => return Ok(()),
     };
     Err(io::Error::new(io::ErrorKind::InvalidData, cause))

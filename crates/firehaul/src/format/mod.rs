@@ -6,6 +6,7 @@
 pub(crate) mod compression;
 mod csv;
 pub(crate) mod json;
+mod json_file;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
@@ -44,6 +45,10 @@ pub enum Format {
     /// Parquet, with real column types; it loses nothing either
     #[cfg(feature = "parquet")]
     Parquet,
+    /// One JSON array of records. As input, also an object of id to document, or node-firestore-import-export's tree
+    Json,
+    /// As input: JSON or JSON Lines with values that Node's SDK stringified
+    NodeJson,
 }
 
 const FORMATS: &[Spec] = &[
@@ -76,6 +81,20 @@ const FORMATS: &[Spec] = &[
         write: Writing::Converted(parquet::convert),
         owns_folder: false,
     },
+    Spec {
+        format: Format::Json,
+        endings: &[".json"],
+        read: json_file::read,
+        write: Writing::Converted(json_file::write),
+        owns_folder: false,
+    },
+    Spec {
+        format: Format::NodeJson,
+        endings: &[],
+        read: json_file::read_node,
+        write: Writing::Never,
+        owns_folder: false,
+    },
 ];
 
 struct Spec {
@@ -90,7 +109,6 @@ struct Spec {
 }
 
 #[derive(Clone, Copy)]
-#[allow(dead_code)]
 pub(crate) enum Writing {
     /// As the records come.
     Direct,

@@ -1,0 +1,76 @@
+//! Files that are one JSON value: an array of records, an object of id to document, or a tree of collections.
+
+mod cutter;
+mod node;
+mod scanner;
+mod shape;
+mod slices;
+
+use std::io::{self, BufReader, Cursor, Read, Write};
+use std::sync::{Arc, Once};
+
+use self::cutter::Cutter;
+use self::node::{Dialect, Revived};
+use self::shape::Shape;
+use super::{Blocks, Source, Spool, lines, malformed};
+
+/// Where node-firestore-import-export keeps what is under a document or a database.
+const COLLECTIONS: &str = "__collections__";
+
+/// How much of a file is looked at to tell its shape. No document is as large.
+const HEAD: u64 = 16 << 20;
+
+pub(super) fn read(source: Source) -> io::Result<Blocks> {
+    read_dialect(source, Dialect::Plain)
+}
+
+pub(super) fn read_node(source: Source) -> io::Result<Blocks> {
+    read_dialect(source, Dialect::Sdk)
+}
+
+fn read_dialect(source: Source, dialect: Dialect) -> io::Result<Blocks> {
+    let (mut text, mut head) = (source.text()?, Vec::new());
+    let is_whole = (text.by_ref().take(HEAD).read_to_end(&mut head)? as u64) < HEAD;
+    let shape = match head.trim_ascii_start().first() {
+        Some(b'{') => shape::of_object(&head, is_whole, &source)?,
+        None if is_whole => {
+            return Err(malformed("the file is empty; JSON with no records is `[]`"));
+        }
+        _ => Shape::Records,
+    };
+    let is_tree = matches!(shape, Shape::ById | Shape::Addressed)
+        && memchr::memmem::find(&head, format!("\"{COLLECTIONS}\"").as_bytes()).is_some();
+    let dialect = if is_tree && dialect == Dialect::Plain { Dialect::Tree } else { dialect };
+    let text: Box<dyn Read + Send> = match is_whole {
+        // Reading the head has reported all the progress there is, before any record was counted.
+        true => {
+            let size = head.len() as u64;
+            source.tracked(Cursor::new(head), size)
+        }
+        false => Box::new(Cursor::new(head).chain(text)),
+    };
+    let blocks: Blocks = match shape {
+        Shape::Lines => lines::blocks(text, source.max_record),
+        _ => {
+            let text = BufReader::with_capacity(128 << 10, text);
+            Box::new(Cutter::new(text, shape, is_tree, source.clone())?)
+        }
+    };
+    let hint = Arc::new((Once::new(), source));
+    Ok(Box::new(blocks.map(move |block| {
+        Ok(Box::new(Revived { block: block?, dialect, hint: hint.clone() }) as _)
+    })))
+}
+
+/// Writes one array, with a record on each line.
+pub(super) fn write(spool: &Spool, out: &mut (dyn Write + Send)) -> io::Result<()> {
+    let (mut line, mut separator) = (Vec::new(), "\n");
+    out.write_all(b"[")?;
+    spool.for_each(|record| {
+        line.clear();
+        line.extend_from_slice(std::mem::replace(&mut separator, ",\n").as_bytes());
+        record.keep_json(&mut line);
+        out.write_all(&line)
+    })?;
+    out.write_all(b"\n]\n")
+}

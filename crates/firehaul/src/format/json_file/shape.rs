@@ -1,0 +1,134 @@
+//! Tells from its start how a JSON file holds its records.
+
+use std::io;
+
+use super::COLLECTIONS;
+use super::scanner::Scanner;
+use crate::Address;
+use crate::format::{Source, malformed};
+use crate::record::Quoted;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    /// Records, or arrays of them, one after another.
+    Records,
+    /// JSON Lines, whatever the file's name says.
+    Lines,
+    /// One object of id to document.
+    ById,
+    /// The addressed document or database itself, with any `__collections__` under it.
+    Addressed,
+}
+
+/// What the file's first object is seen to hold.
+#[derive(Default)]
+struct Members {
+    objects: usize,
+    others: usize,
+    /// The name, line and first byte of the first member that is not an object.
+    first_other: Option<(String, u64, u8)>,
+    has_key: bool,
+    has_id_field: bool,
+    has_collections: bool,
+}
+
+/// `head` starts with `{`. If it is not the whole file, it is more than one record can take.
+pub(super) fn of_object(head: &[u8], is_whole: bool, source: &Source) -> io::Result<Shape> {
+    let (mut scanner, mut members) = (Scanner::new(head, 1 << 20), Members::default());
+    scanner.peek()?;
+    let first_line = scanner.line;
+    let (next, is_too_large) = match members.read(&mut scanner, source) {
+        Ok(()) if members.has_collections => return addressed(source),
+        Ok(()) => (Some(scanner.line).zip(scanner.peek()?), false),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && !is_whole => (None, true),
+        Err(error) => return Err(error),
+    };
+    match next {
+        Some((last_line, _)) if last_line == first_line && scanner.line > last_line => {
+            Ok(Shape::Lines)
+        }
+        Some(_) => Ok(Shape::Records),
+        None if members.has_key || members.has_id_field => Ok(Shape::Records),
+        None => members.of_lone_object(is_too_large, source),
+    }
+}
+
+fn addressed(source: &Source) -> io::Result<Shape> {
+    match depth(source) {
+        Some(ids) if ids % 2 == 1 => Err(malformed(format!(
+            "`{COLLECTIONS}` at the top makes this the export of a database or a document, and the address is a collection; import it to the root or to a document"
+        ))),
+        _ => Ok(Shape::Addressed),
+    }
+}
+
+/// How many ids the target's path has, if it is in Firestore.
+fn depth(source: &Source) -> Option<usize> {
+    let Some(Address::Firestore { path, .. }) = &source.target else { return None };
+    Some(path.split_terminator('/').count())
+}
+
+pub(super) fn is_for_document(source: &Source) -> bool {
+    depth(source).is_some_and(|ids| ids > 0 && ids % 2 == 0)
+}
+
+impl Members {
+    /// Stops at the end of the object, or at its collections.
+    fn read(&mut self, scanner: &mut Scanner<&[u8]>, source: &Source) -> io::Result<()> {
+        let (id_field, mut value) = (source.rules.id.as_deref(), Vec::new());
+        let id_family = id_field.and_then(|field| Some(field.split_once(':')?.0));
+        scanner.enter();
+        while scanner.has_member(b'}')? {
+            let (name, start) = (scanner.name()?, scanner.upcoming()?);
+            if name == COLLECTIONS {
+                self.has_collections = true;
+                break;
+            }
+            self.has_key |= name == "__name__" || name == "__key__";
+            self.has_id_field |= Some(&*name) == if start == b'{' { id_family } else { id_field };
+            if start == b'{' {
+                self.objects += 1;
+            } else {
+                self.others += 1;
+                self.first_other.get_or_insert((name, scanner.line, start));
+            }
+            value.clear();
+            scanner.copy_value(&mut value)?;
+        }
+        Ok(())
+    }
+
+    /// With nothing in it to give a key, the object is one record or a map of them, and a wrong guess writes junk.
+    fn of_lone_object(self, is_too_large: bool, source: &Source) -> io::Result<Shape> {
+        let could_be_record = source.rules.auto_id || source.target.is_none();
+        let by_id = || {
+            source.note("read as an object of id to document");
+            Ok(Shape::ById)
+        };
+        match self.first_other {
+            _ if is_too_large && self.objects > self.others => by_id(),
+            Some((name, _, b'[')) if is_too_large || self.objects + self.others == 1 => {
+                let name = Quoted(&name);
+                Err(malformed(format!(
+                    "one object around the array {name}; to read the array's records, take it out, as `jq '.[{name}]'` does; to read the object as one record, put it in `[` and `]`"
+                )))
+            }
+            _ if is_for_document(source) => {
+                source.note("read as the addressed document");
+                Ok(Shape::Addressed)
+            }
+            Some(_) if could_be_record => {
+                source.note("read as one record");
+                Ok(Shape::Records)
+            }
+            Some((name, line, _)) => Err(malformed(format!(
+                "not an object of id to document, since {} on line {line} is not an object; and as one record it has no key. Mend that entry, or give the record a key with --id FIELD or --auto-id",
+                Quoted(&name)
+            ))),
+            None if source.rules.auto_id && self.objects > 0 => Err(malformed(
+                "this may be one record or an object of id to document; for one record, put it in `[` and `]`; to use the ids, leave out --auto-id",
+            )),
+            None => by_id(),
+        }
+    }
+}
