@@ -19,9 +19,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Export {
-    /// firestore://PROJECT[@DATABASE][/PATH] or bigtable://PROJECT/INSTANCE/TABLE; or a file or folder to convert
+    /// firestore://PROJECT[@DATABASE][/PATH] or bigtable://PROJECT/INSTANCE/TABLE; or a file, folder or gs:// URL to convert
     address: String,
-    /// The file to write, compressed if its name ends in .gz or .zst; - is standard output
+    /// The file or gs:// URL to write, compressed if its name ends in .gz or .zst; - is standard output
     #[arg(default_value = "-")]
     file: PathBuf,
     /// Reshape or drop each record with this jq filter
@@ -60,7 +60,7 @@ impl Export {
         options.jq = self.jq.clone();
         options.formats = self.formats.clone();
         // A mistyped address gets the error of an address, and not of a missing file.
-        if !self.address.contains("://") {
+        if self.address.starts_with("gs://") || !self.address.contains("://") {
             return self.convert(output, &options, &run).await;
         }
         if self.from_format.is_some() {

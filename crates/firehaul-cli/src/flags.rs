@@ -54,6 +54,9 @@ pub(crate) struct JobFlags {
     /// Serve metrics for Prometheus at this address, such as 127.0.0.1:9464
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) metrics_addr: Option<String>,
+    /// For gs:// URLs: a regional or private TLS endpoint, in place of Google's usual one
+    #[arg(long, value_name = "URL", help_heading = "Connection")]
+    storage_endpoint: Option<String>,
     #[command(flatten)]
     pub(crate) connection: ConnectionFlags,
 }
@@ -63,6 +66,8 @@ impl JobFlags {
         let (mut options, console) = (Options::default(), console.clone());
         options.on_note = Some(Arc::new(move |note| console.say(note)));
         options.qos = self.connection.qos.clone();
+        options.storage =
+            self.storage_endpoint.iter().fold(Settings::default(), Settings::endpoint);
         options.overwrite = self.overwrite;
         options.checkpoint =
             self.checkpoint.clone().map_or(Checkpointing::StateFolder, Checkpointing::File);

@@ -14,6 +14,7 @@
 //! - `parquet`: Parquet files, in and out. It turns on `arrow`.
 //! - `rehearse`: `job::Rehearsal`, which embeds the sandbox.
 //! - `jq`: `Filter`, and with it `job::update`.
+//! - `gcs`: `gs://` URLs as inputs and outputs.
 //! - `clap`: the options as command-line flags.
 
 mod address;

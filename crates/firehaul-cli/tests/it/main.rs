@@ -6,8 +6,11 @@ mod campaign;
 mod csv;
 #[cfg(unix)]
 mod export;
+#[cfg(unix)]
+mod folders;
 mod import;
 mod jobs;
+mod json;
 mod look;
 #[cfg(unix)]
 mod monitoring;
@@ -18,6 +21,7 @@ mod running;
 mod service;
 #[cfg(unix)]
 mod stopping;
+mod storage;
 mod support;
 mod timeline;
 mod verify;

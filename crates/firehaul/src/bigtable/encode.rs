@@ -24,7 +24,7 @@ const MAX_VALUE_BYTES: usize = 100 << 20;
 const MAX_ENTRY_BYTES: usize = 200_000_000;
 pub(super) const MAX_MUTATIONS: usize = 100_000;
 /// Holds the largest cell, in base64.
-pub(super) const MAX_LINE_BYTES: usize = 144 << 20;
+pub(crate) const MAX_LINE_BYTES: usize = 144 << 20;
 
 /// Starts a family's or qualifier's name that is given in base64, because it is not text or looks like a tag.
 pub(crate) const BASE64_NAME: &str = "__base64__";

@@ -145,7 +145,6 @@ impl Format {
         self.spec().write
     }
 
-    #[allow(dead_code)]
     pub(crate) fn owns_folder(self) -> bool {
         self.spec().owns_folder
     }

@@ -237,7 +237,7 @@ impl Checkpoint {
     }
 }
 
-fn state_folder() -> Result<PathBuf, Error> {
+pub(super) fn state_folder() -> Result<PathBuf, Error> {
     let make = || {
         let base = etcetera::choose_base_strategy().map_err(io::Error::other)?;
         let folder = base.state_dir().unwrap_or_else(|| base.data_dir()).join("firehaul");

@@ -37,7 +37,7 @@ pub async fn convert(
     let (mut reading, mut writing) = (options.clone(), options.clone());
     let is_only_read = |format: &mut Format| matches!(format.writing(), Writing::Never);
     reading.formats.format = from.or_else(|| writing.formats.format.take_if(is_only_read));
-    let inputs = Inputs::find(&inputs, &reading, monitor).await?;
+    let inputs = Inputs::find_apart_from(output.absolute()?, &inputs, &reading, monitor).await?;
     let identity = match output.identify(Identity::new("convert"), &writing)? {
         Some(identity) => inputs.identify(identity)?,
         None => None,

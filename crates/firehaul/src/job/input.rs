@@ -4,27 +4,37 @@ use std::fmt;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use same_file::Handle;
 
 use super::disk::absolute;
+use super::{Options, folder, remote};
 use crate::format::{Content, Stream};
 use crate::{Error, Timestamp};
+
+pub(super) const URL_PREFIX: &str = "gs://";
 
 /// Where records come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Input {
-    /// A file, compressed if its name ends in `.gz` or `.zst`; or a named pipe.
+    /// A file, compressed if its name ends in `.gz` or `.zst`; a folder of them; or a named pipe.
     File(PathBuf),
+    /// An object or a folder in Cloud Storage, as `gs://BUCKET/NAME`. It needs the `gcs` feature.
+    Url(String),
     /// Standard input.
     Stdin,
 }
 
-/// `-` is standard input.
+/// `-` is standard input, and what starts with `gs://` is a URL.
 impl From<PathBuf> for Input {
     fn from(path: PathBuf) -> Self {
-        if path == Path::new("-") { Self::Stdin } else { Self::File(path) }
+        match path.to_str() {
+            Some("-") => Self::Stdin,
+            Some(url) if url.starts_with(URL_PREFIX) => Self::Url(url.into()),
+            _ => Self::File(path),
+        }
     }
 }
 
@@ -32,36 +42,39 @@ impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
+            Self::Url(url) => f.write_str(url),
             Self::Stdin => f.write_str("-"),
         }
     }
 }
 
 impl Input {
-    /// Fails if the input cannot be read.
-    pub(super) fn locate(&self) -> Result<Located, Error> {
-        Ok(Located { input: self.clone(), fingerprint: self.fingerprint()? })
-    }
-
-    fn fingerprint(&self) -> Result<Option<Fingerprint>, Error> {
-        let Self::File(path) = self else { return Ok(None) };
-        let inspect = || match std::fs::metadata(path)? {
-            found if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            // Opening a named pipe would wait for its writer.
-            found if !found.is_file() => Ok(None),
-            found => {
-                File::open(path)?;
-                let modified = Timestamp::from(found.modified()?).to_string();
-                Ok(Some(Fingerprint { place: absolute(path), bytes: found.len(), modified }))
+    /// The files that it comes to. A folder's leave out the places in `own`, which the job itself writes.
+    pub(super) async fn locate(
+        &self,
+        options: &Options,
+        own: &[String],
+    ) -> Result<Vec<Located>, Error> {
+        match self {
+            Self::File(path) if path.is_dir() => {
+                let mut files = folder::walk(path).map_err(Error::file(path))?;
+                files.retain(|file| !own.contains(&absolute(&path.join(file))));
+                let chosen = folder::choose(&self.to_string(), files, options)?;
+                chosen.iter().map(|file| Located::file(&path.join(file))).collect()
             }
-        };
-        inspect().map_err(Error::file(path))
+            Self::File(path) => Ok(vec![Located::file(path)?]),
+            Self::Url(url) => remote::locate(url, options, own).await,
+            Self::Stdin => {
+                let content = Arc::new(Local { path: None, size: None });
+                Ok(vec![Located { input: Self::Stdin, fingerprint: None, content }])
+            }
+        }
     }
 
     pub(super) fn is(&self, other: &Path) -> bool {
         let own = match self {
             Self::File(path) if path.is_file() => Handle::from_path(path),
-            Self::File(_) => return false,
+            Self::File(_) | Self::Url(_) => return false,
             Self::Stdin => Handle::stdin(),
         };
         matches!((own, Handle::from_path(other)), (Ok(own), Ok(other)) if own == other)
@@ -73,6 +86,7 @@ pub(super) struct Located {
     pub(super) input: Input,
     /// A stream has none.
     pub(super) fingerprint: Option<Fingerprint>,
+    pub(super) content: Arc<dyn Content>,
 }
 
 /// What shows that a file has not changed.
@@ -80,31 +94,53 @@ pub(super) struct Located {
 pub(super) struct Fingerprint {
     #[serde(skip)]
     pub(super) place: String,
-    bytes: u64,
-    modified: String,
+    pub(super) bytes: u64,
+    pub(super) modified: String,
 }
 
-impl Content for Located {
+impl Located {
+    /// Fails if the file cannot be read.
+    fn file(path: &Path) -> Result<Self, Error> {
+        let inspect = || match std::fs::metadata(path)? {
+            // Opening a named pipe would wait for its writer.
+            found if !found.is_file() => Ok(None),
+            found => {
+                File::open(path)?;
+                let modified = Timestamp::from(found.modified()?).to_string();
+                Ok(Some(Fingerprint { place: absolute(path), bytes: found.len(), modified }))
+            }
+        };
+        let fingerprint = inspect().map_err(Error::file(path))?;
+        let content =
+            Local { path: Some(path.into()), size: fingerprint.as_ref().map(|print| print.bytes) };
+        Ok(Self { input: Input::File(path.into()), fingerprint, content: Arc::new(content) })
+    }
+}
+
+struct Local {
+    /// Standard input has none.
+    path: Option<PathBuf>,
+    size: Option<u64>,
+}
+
+impl Content for Local {
     fn name(&self) -> &Path {
-        match &self.input {
-            Input::File(path) => path,
-            Input::Stdin => Path::new("-"),
-        }
+        self.path.as_deref().unwrap_or(Path::new("-"))
     }
 
     fn open(&self) -> io::Result<Stream> {
-        Ok(match &self.input {
-            Input::File(path) => Box::new(File::open(path)?),
-            Input::Stdin => Box::new(io::stdin()),
+        Ok(match &self.path {
+            Some(path) => Box::new(File::open(path)?),
+            None => Box::new(io::stdin()),
         })
     }
 
     fn size(&self) -> Option<u64> {
-        self.fingerprint.as_ref().map(|print| print.bytes)
+        self.size
     }
 
     fn is_local_file(&self) -> bool {
-        self.fingerprint.is_some()
+        self.size.is_some()
     }
 
     fn open_sibling(&self, path: &[&str]) -> io::Result<Stream> {

@@ -7,7 +7,9 @@ mod copy;
 mod dead_letter;
 mod delete;
 mod disk;
+mod draft;
 mod export;
+mod folder;
 mod import;
 mod input;
 mod key_list;
@@ -16,6 +18,8 @@ mod output;
 mod reading;
 #[cfg(feature = "rehearse")]
 mod rehearsal;
+#[cfg_attr(not(feature = "gcs"), path = "no_remote.rs")]
+mod remote;
 mod reshape;
 mod sorter;
 mod transfer;
@@ -44,7 +48,7 @@ pub use self::rehearsal::{Billable, Forecast, Rehearsal};
 pub use self::update::update;
 pub use self::verify::{Difference, Side, Verified, verify};
 pub use crate::format::NoteListener;
-use crate::{Database, Failure, FormatOptions, Rules};
+use crate::{Database, Failure, FormatOptions, Rules, Settings};
 
 /// Hears of a record that failed or is in doubt.
 pub type FailureListener = Arc<dyn Fn(&Failure) + Send + Sync>;
@@ -64,6 +68,9 @@ pub struct Options {
     pub jq: Option<crate::Filter>,
     /// Where the writes of a copy, an update or a delete go instead: a `Rehearsal`'s target.
     pub rehearsal: Option<Database>,
+    /// How to reach Cloud Storage, for `gs://` URLs. The default is Google's endpoint with Application Default
+    /// Credentials, unless `STORAGE_EMULATOR_HOST` is set.
+    pub storage: Settings,
     /// Hears what the user should know and is no error.
     pub on_note: Option<NoteListener>,
     /// Where records that failed or are in doubt go. With neither this nor `on_failure`, the first stops the job.
@@ -76,4 +83,10 @@ pub struct Options {
     pub checkpoint: Checkpointing,
     /// Goes on from the checkpoint. The pacing options and the dead-letter file may differ from the earlier run's.
     pub resume: bool,
+}
+
+impl Options {
+    fn note(&self, note: impl std::fmt::Display) {
+        self.on_note.iter().for_each(|listener| listener(&note.to_string()));
+    }
 }

@@ -2,16 +2,16 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use flate2::CrcReader;
-use serde::{Deserialize, Serialize};
-
 use super::checkpoint::{Checkpoint, Identity};
-use super::disk::{Lock, rename_durably, resolve};
-use super::{Monitor, Options};
+use super::disk::resolve;
+use super::draft::Draft;
+pub(super) use super::draft::Extent;
+use super::input::URL_PREFIX;
+use super::{Monitor, Options, remote};
 use crate::Error;
 use crate::format::compression::{Compression, Frame};
 use crate::format::{Convert, Spool, Writing};
@@ -22,14 +22,20 @@ use crate::format::{Convert, Spool, Writing};
 pub enum Output {
     /// A file, compressed if its name ends in `.gz` or `.zst`; or a named pipe or a device.
     File(PathBuf),
+    /// An object in Cloud Storage, as `gs://BUCKET/NAME`. It needs the `gcs` feature.
+    Url(String),
     /// Standard output.
     Stdout,
 }
 
-/// `-` is standard output.
+/// `-` is standard output, and what starts with `gs://` is a URL.
 impl From<PathBuf> for Output {
     fn from(path: PathBuf) -> Self {
-        if path == Path::new("-") { Self::Stdout } else { Self::File(path) }
+        match path.to_str() {
+            Some("-") => Self::Stdout,
+            Some(url) if url.starts_with(URL_PREFIX) => Self::Url(url.into()),
+            _ => Self::File(path),
+        }
     }
 }
 
@@ -37,6 +43,7 @@ impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
+            Self::Url(url) => f.write_str(url),
             Self::Stdout => f.write_str("standard output"),
         }
     }
@@ -49,21 +56,30 @@ impl Output {
         identity: Identity,
         options: &Options,
     ) -> Result<Option<Identity>, Error> {
-        let Some(place) = self.place()? else {
+        let Some(place) = self.absolute()? else {
             return Checkpoint::rule_out(options, "an export to a stream").map(|()| None);
         };
-        let identity = identity.naming("output", place.display().to_string());
+        let identity = identity.naming("output", place);
         Ok(Some(identity.requiring("way of writing files", &options.formats)))
+    }
+
+    /// A name that means the same from any folder, unless the output is a stream.
+    pub(super) fn absolute(&self) -> Result<Option<String>, Error> {
+        match self {
+            Self::Url(url) => Ok(Some(url.clone())),
+            _ => Ok(self.place()?.map(|place| place.display().to_string())),
+        }
     }
 
     fn name(&self) -> &Path {
         match self {
             Self::File(path) => path,
+            Self::Url(url) => Path::new(url),
             Self::Stdout => Path::new("-"),
         }
     }
 
-    /// The file's real place, unless the output is a stream.
+    /// The real place of a local file that is no stream.
     fn place(&self) -> Result<Option<PathBuf>, Error> {
         let Self::File(path) = self else { return Ok(None) };
         match fs::metadata(path) {
@@ -83,23 +99,6 @@ impl Output {
     }
 }
 
-/// How much of a draft a checkpoint accounts for.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Extent {
-    pub(super) len: u64,
-    /// Of the last bytes, to tell this draft from one that another job has left under the same name.
-    tail_crc: u32,
-}
-
-impl Extent {
-    fn of(mut draft: &File, len: u64) -> io::Result<Self> {
-        let start = draft.seek(SeekFrom::Start(len.saturating_sub(64 << 10)))?;
-        let mut tail = CrcReader::new(draft.take(len - start));
-        let len = start + io::copy(&mut tail, &mut io::sink())?;
-        Ok(Self { len, tail_crc: tail.crc().sum() })
-    }
-}
-
 /// An output that is being written. It takes JSON Lines, whatever its format.
 pub(super) struct Sink {
     name: String,
@@ -115,58 +114,6 @@ enum Destination {
     /// A named pipe or a device.
     Stream(Arc<File>),
     File(Draft),
-}
-
-/// The file that stands beside the real one until it is whole.
-struct Draft {
-    file: Arc<File>,
-    path: PathBuf,
-    place: PathBuf,
-    overwrite: bool,
-    _lock: Lock,
-}
-
-impl Draft {
-    /// Keeps the `kept` part of an earlier run's draft.
-    fn open(place: PathBuf, overwrite: bool, kept: Extent) -> Result<Self, Error> {
-        Self::check_place(&place, overwrite)?;
-        let (_lock, path) = (Lock::take(&place)?, place.with_added_extension("firehaul-partial"));
-        let found = File::open(&path).and_then(|file| Extent::of(&file, kept.len));
-        if found.unwrap_or_default() != kept {
-            let path = path.display();
-            return Err(Error::Usage(format!(
-                "cannot resume: {path} is gone or has changed; run the job without --resume"
-            )));
-        }
-        let file = Self::stand_in(&path, &place, kept.len).map_err(Error::file(&place))?;
-        Ok(Self { file: file.into(), path, place, overwrite, _lock })
-    }
-
-    fn stand_in(path: &Path, place: &Path, kept: u64) -> io::Result<File> {
-        let file = File::options().read(true).append(true).create(true).open(path)?;
-        file.set_len(kept)?;
-        // Replacing a private file must not make its data public.
-        if let Ok(replaced) = fs::metadata(place) {
-            file.set_permissions(replaced.permissions())?;
-        }
-        Ok(file)
-    }
-
-    fn check_place(place: &Path, overwrite: bool) -> Result<(), Error> {
-        match overwrite || !place.exists() {
-            true => Ok(()),
-            false => Err(Error::Usage(format!(
-                "{} exists; name another file, or give --overwrite",
-                place.display()
-            ))),
-        }
-    }
-
-    /// Gives the real name to the file at `whole`.
-    fn publish(&self, whole: &Path) -> Result<(), Error> {
-        Self::check_place(&self.place, self.overwrite)?;
-        rename_durably(whole, &self.place).map_err(Error::file(&self.place))
-    }
 }
 
 impl Sink {
@@ -188,6 +135,12 @@ impl Sink {
             }
         };
         let destination = match (output, output.place()?) {
+            (Output::Url(url), _) => {
+                let upload =
+                    monitor.unless_interrupted(remote::prepare_upload(url, options, monitor)).await;
+                let upload = upload.unwrap_or(Err(Error::Interrupted))?;
+                Destination::File(Draft::for_upload(url, upload, options, kept)?)
+            }
             (_, Some(place)) => Destination::File(Draft::open(place, options.overwrite, kept)?),
             (Output::File(path), None) => {
                 let opened = File::options().append(true).open(path);
@@ -235,11 +188,10 @@ impl Sink {
     pub(super) fn sync(&mut self) -> Result<Extent, Error> {
         let mut sync = || {
             self.frame.take().map_or(Ok(()), Frame::finish)?;
-            let Destination::File(Draft { file, .. }) = &self.destination else {
-                return Ok(Extent::default());
-            };
-            file.sync_data()?;
-            Extent::of(file, file.metadata()?.len())
+            match &self.destination {
+                Destination::File(draft) => draft.sync(),
+                _ => Ok(Extent::default()),
+            }
         };
         sync().map_err(Error::file(&self.name))
     }
@@ -250,19 +202,9 @@ impl Sink {
         self.write(&[])?;
         self.sync()?;
         match (&self.destination, &self.conversion) {
-            (Destination::File(draft), None) => draft.publish(&draft.path),
+            (Destination::File(draft), None) => draft.publish(),
             (Destination::File(draft), Some(_)) => {
-                let path = draft.place.with_added_extension("firehaul-new");
-                let convert = || {
-                    let file =
-                        Draft::stand_in(&path, &draft.place, 0).map_err(Error::file(&self.name))?;
-                    self.convert(&file)?;
-                    file.sync_data().map_err(Error::file(&self.name))?;
-                    draft.publish(&path)
-                };
-                let converted = convert();
-                let _ = fs::remove_file(if converted.is_ok() { &draft.path } else { &path });
-                converted
+                draft.publish_converted(|file| self.convert(file))
             }
             _ => self.convert(self.writer()),
         }
@@ -284,7 +226,7 @@ impl Sink {
     /// Removes a draft that nothing will resume.
     pub(super) fn discard(self) {
         if let Destination::File(draft) = &self.destination {
-            let _ = fs::remove_file(&draft.path);
+            draft.remove();
         }
     }
 }

@@ -9,20 +9,19 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::checkpoint::{Checkpoint, Identity};
+use super::disk::absolute;
 use super::input::Located;
-use super::{Input, Monitor, Options};
-use crate::format::{Block, Content, Source};
+use super::{Checkpointing, Input, Monitor, Options};
+use crate::bigtable::encode::MAX_LINE_BYTES;
+use crate::format::{Block, Source};
 use crate::{Database, Error};
 
 /// More decoders than this outrun one writer.
 const MAX_DECODERS: usize = 4;
 
-/// With no store to set a limit, this lets through any row that Bigtable can hold.
-const MAX_RECORD: usize = 1 << 30;
-
 /// The files that some [`Input`]s come to, each known to be there.
 pub(super) struct Inputs {
-    files: Vec<Arc<Located>>,
+    files: Vec<Located>,
     options: Options,
     meter: Arc<Meter>,
 }
@@ -39,15 +38,33 @@ pub(super) struct Cut {
 }
 
 impl Inputs {
-    /// Of the options, `formats`, `rules` and `on_note` apply.
+    /// Of the options, `formats`, `rules`, `storage` and `on_note` apply.
     pub(super) async fn find(
         inputs: &[Input],
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Self, Error> {
-        let files = inputs.iter().map(|input| input.locate().map(Arc::new));
-        let files: Vec<_> = files.collect::<Result<_, _>>()?;
-        let total: Option<u64> = files.iter().map(|file| file.size()).sum();
+        Self::find_apart_from(None, inputs, options, monitor).await
+    }
+
+    /// As `find`, for a job whose `output` may lie in one of the folders.
+    pub(super) async fn find_apart_from(
+        output: Option<String>,
+        inputs: &[Input],
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<Self, Error> {
+        let mut own =
+            Vec::from_iter(output.into_iter().chain(options.dead_letter.as_deref().map(absolute)));
+        if let Checkpointing::File(path) = &options.checkpoint {
+            own.push(absolute(path));
+        }
+        let mut files = Vec::new();
+        for input in inputs {
+            let located = monitor.unless_interrupted(input.locate(options, &own)).await;
+            files.extend(located.unwrap_or(Err(Error::Interrupted))?);
+        }
+        let total: Option<u64> = files.iter().map(|file| file.content.size()).sum();
         monitor.meter.total_bytes.store(total.unwrap_or(0), Relaxed);
         Ok(Self { files, options: options.clone(), meter: monitor.meter.clone() })
     }
@@ -110,22 +127,27 @@ impl Inputs {
         let (mut records, mut bytes) = (0, 0);
         for (input, file) in self.files.iter().enumerate() {
             let (name, size): (Arc<str>, _) =
-                (file.input.to_string().into(), file.size().unwrap_or(0));
+                (file.input.to_string().into(), file.content.size().unwrap_or(0));
             let meter = self.meter.clone();
             let source = Source {
-                content: file.clone(),
+                content: file.content.clone(),
                 options: self.options.formats.clone(),
                 target: target.map(|target| target.address().clone()),
                 rules: self.options.rules.clone(),
-                max_record: target.map_or(MAX_RECORD, |target| target.store().max_record_size()),
+                max_record: target
+                    .map_or(MAX_LINE_BYTES, |target| target.store().max_record_size()),
                 on_progress: Arc::new(move |share| {
                     *meter.bytes.lock() = bytes as f64 + share.min(1.0) * size as f64
                 }),
                 on_note: self.options.on_note.clone(),
             };
             let unreadable = |cause| Error::file(&*name)(cause);
-            for block in
-                self.options.formats.format_of(file.name()).read(source).map_err(unreadable)?
+            for block in self
+                .options
+                .formats
+                .format_of(file.content.name())
+                .read(source)
+                .map_err(unreadable)?
             {
                 let (block, first) = (block.map_err(unreadable)?, records);
                 records += block.count();

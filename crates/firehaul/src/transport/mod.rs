@@ -1,6 +1,8 @@
 //! gRPC calls to one service: connections, credentials, and what a failure means.
 
 mod auth;
+#[cfg(feature = "gcs")]
+pub(crate) mod bucket;
 mod codec;
 mod fault;
 mod pool;

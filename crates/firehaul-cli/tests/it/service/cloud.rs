@@ -102,7 +102,10 @@ pub(crate) fn certify(scene: &Scene, name: &str) -> ServerConfig {
     config
 }
 
-fn listen<F>(scene: &Scene, serve: impl Fn(TcpStream) -> F + Send + 'static) -> SocketAddr
+pub(crate) fn listen<F>(
+    scene: &Scene,
+    serve: impl Fn(TcpStream) -> F + Send + 'static,
+) -> SocketAddr
 where
     F: Future<Output = std::io::Result<()>> + Send + 'static,
 {

@@ -1,0 +1,71 @@
+//! Folders as input.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::export::keys;
+use crate::support::{Scene, USERS, record};
+
+/// Each file holds one record, whose key is its place in the list.
+fn holding(names: &[&str]) -> Scene {
+    let scene = Scene::new();
+    for (key, name) in names.iter().enumerate() {
+        fs::create_dir_all(scene.path(name).parent().unwrap()).unwrap();
+        scene.write(name, record(USERS, key));
+    }
+    scene
+}
+
+#[test]
+fn a_folder_is_read_to_any_depth_in_order_of_name_and_what_is_skipped_is_named() {
+    let scene = holding(&[
+        "d/a.jsonl",
+        "d/b/c/x.NDJSON",
+        "d/b/y.json",
+        "elsewhere",
+        "d/.git/x.jsonl",
+        "d/._a.jsonl",
+        "d/README.md",
+        "d/z.jsonl.firehaul-partial",
+    ]);
+    symlink("../elsewhere", scene.path("d/link.jsonl")).unwrap();
+    let ended = scene.run("export d").exits(0);
+    let ended = ended.says(
+        "d: skipped as hidden or not data: ._a.jsonl, .git, README.md, z.jsonl.firehaul-partial\n",
+    );
+    assert_eq!(keys(&ended.stdout), ["0", "1", "2", "3"]);
+}
+
+#[test]
+fn a_folder_that_cannot_be_read_as_asked_is_refused_before_any_write() {
+    let scene = holding(&["none/notes.txt", "mixed/a.json", "mixed/b.jsonl", "broken/a.jsonl"]);
+    symlink("gone", scene.path("broken/b.jsonl")).unwrap();
+    scene.run(&format!("import none {USERS}")).exits(2).says("holds no file whose extension");
+    scene
+        .run(&format!("import mixed {USERS} --format jsonl"))
+        .exits(2)
+        .says("holds both a.json and b.jsonl");
+    scene.run(&format!("import broken {USERS}")).exits(1).says("broken/b.jsonl");
+    assert!(scene.keys().is_empty());
+}
+
+#[test]
+fn a_resume_ignores_the_jobs_own_files_in_the_folder_and_refuses_any_other_change() {
+    let scene = holding(&["d/a.jsonl", "d/c.jsonl"]);
+    scene.write("d/b.jsonl", "{oops}\n");
+    let command = format!("import d {USERS} --json --checkpoint d/state.json");
+    scene.run(&command).exits(1).says("d/b.jsonl:1: ");
+    let resume = format!("{command} --resume --dead-letter d/failed.jsonl");
+    scene.write("d/failed.jsonl", "");
+    scene.write("d/new.jsonl", record(USERS, 9));
+    scene.run(&resume).exits(2).says("list of inputs has changed");
+    fs::remove_file(scene.path("d/new.jsonl")).unwrap();
+    assert_eq!(scene.run(&resume).exits(3).counts(), [2, 1, 0, 0]);
+}
+
+#[test]
+fn a_conversion_does_not_read_its_own_earlier_output() {
+    let scene = holding(&["d/a.jsonl", "d/all.jsonl"]);
+    scene.run("export d d/all.jsonl --overwrite").exits(0);
+    assert_eq!(keys(&scene.read("d/all.jsonl")), ["0"]);
+}
