@@ -298,7 +298,7 @@ fn a_converted_export_appears_only_when_whole_and_resumes() {
     for (source, name) in [(USERS, "out.json"), ("in.jsonl", "again.json")] {
         let command = format!("export {source} {name} --json");
         // The spool is compressed and fits, and the output does not.
-        crate::support::run(&mut with_full_disk(&scene.command(&command), 500))
+        crate::support::run(&mut with_full_disk(&scene.command(&command), 300_000))
             .exits(1)
             .says(DISK_FULL)
             .says("20,000 read");
