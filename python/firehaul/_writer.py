@@ -83,7 +83,7 @@ class _Base:
     def _run_handler(self) -> None:
         with self._turn:
             # A handler that writes comes back here. The loop that called it takes what is new.
-            while not self._is_handling and self._on_failure:
+            while not self._is_handling and self._on_failure is not None:
                 self._failures.extend(self._raw.take_failures())
                 if not self._failures:
                     return
@@ -120,7 +120,7 @@ class _Base:
     def _close(self) -> Summary:
         # Flushing first lets a handler write, as when it mends a record.
         handled = None
-        while handled != self._handled and self._on_failure and self._raw.is_open():
+        while handled != self._handled and self._on_failure is not None and self._raw.is_open():
             handled = self._handled
             self._finish(self._raw.flush())
             self._run_handler()
