@@ -64,6 +64,7 @@ class Row:
     peers: Sequence[str] = ("rust", "node", "python")
     stream_rate: int = 0
     share: float = 1  # of --records
+    subject: str = "firehaul"  # the program that the peers are compared with
     ending: str = ".jsonl"  # of the file that firehaul imports
     make: Callable[[Path, Path], None] = convert  # that file, from JSON Lines
 
@@ -93,6 +94,9 @@ ROWS = {
     "parquet": in_format(".parquet"),
     "json-array": in_format(".json"),
     "json-by-id": in_format(".by-id.json", inputs.write_by_id),
+    "py-write": Row(FIRESTORE, "import", subject="dicts", peers=("google-dicts",)),
+    "py-read": Row(FIRESTORE, "export", subject="dicts", peers=("google-dicts",)),
+    "py-arrow": Row(FIRESTORE, "import", subject="arrow", peers=("jsonl",)),
 }
 
 
@@ -103,11 +107,26 @@ class Program:
     command: Callable[[Row, Path], Command]
     install: Sequence[Command] = ()
     share: float = 1  # of --records, so that a slow peer ends in seconds
+    times_itself: bool = False  # and prints its wall and CPU seconds last
 
 
 def firehaul(row: Row, file: Path) -> Command:
     ends = (file, row.store.address) if row.verb == "import" else (row.store.address, file)
     return [RELEASE / "firehaul", row.verb, *ends, "--json"]
+
+
+PIP: Command = [PYTHON / ".venv/bin/pip", "install", "--quiet"]
+GOOGLE_CLIENTS: Sequence[Command] = [
+    [sys.executable, "-m", "venv", PYTHON / ".venv"],
+    [*PIP, "-r", PYTHON / "requirements.txt"],
+]
+
+
+def in_memory(name: str, *install: Command, share: float = 1) -> Program:
+    """A Python library at work on data that is already in memory."""
+    script: Command = [PYTHON / ".venv/bin/python", PYTHON / "in_memory.py", name]
+    steps = [*GOOGLE_CLIENTS, *install]
+    return Program(lambda row, file: [*script, row.verb, file], steps, share, times_itself=True)
 
 
 PROGRAMS = {
@@ -122,12 +141,12 @@ PROGRAMS = {
     ),
     "python": Program(
         lambda row, file: [PYTHON / ".venv/bin/python", PYTHON / "peer.py", row.job, file],
-        install=[
-            [sys.executable, "-m", "venv", PYTHON / ".venv"],
-            [PYTHON / ".venv/bin/pip", "install", "--quiet", "-r", PYTHON / "requirements.txt"],
-        ],
+        install=GOOGLE_CLIENTS,
         share=0.05,
     ),
+    "dicts": in_memory("dicts", [*PIP, f"{ROOT}[arrow]"]),
+    "arrow": in_memory("arrow", [*PIP, f"{ROOT}[arrow]"]),
+    "google-dicts": in_memory("google-dicts", share=0.05),
 }
 
 
@@ -175,6 +194,8 @@ class Bench:
         file = self.input(row, program, records) if imports else self.folder / "out.jsonl"
         self.reset_server(records, row.stream_rate)
         seconds, cpu_seconds, peak_mib = self.run(PROGRAMS[program].command(row, file))
+        if PROGRAMS[program].times_itself:
+            seconds, cpu_seconds = map(float, (self.folder / "log").read_text().split()[-2:])
         written, read = self.reset_server()
         counts = {"written": written} if imports else {"read": read, "saved": take_lines(file)}
         if set(counts.values()) != {records}:
@@ -224,7 +245,7 @@ def take_lines(path: Path) -> int:
 def build(programs: list[str]) -> None:
     needs_command = {"firehaul", "jsonl"} & set(programs)
     packages = ["-p", "firehaul-bench", *(["-p", "firehaul-cli"] if needs_command else [])]
-    steps = [step for name in programs for step in PROGRAMS[name].install]
+    steps = dict.fromkeys(tuple(step) for name in programs for step in PROGRAMS[name].install)
     for step in [["cargo", "build", "--release", *packages], *steps]:
         subprocess.run(step, cwd=ROOT, stdout=sys.stderr, check=True)
 
@@ -235,10 +256,10 @@ def table(bench: Bench, options: argparse.Namespace) -> Iterator[Sequence[str]]:
     yield ["---"] * 2 + ["--:"] * 6
     for job in options.rows:
         row = ROWS[job]
-        programs = [name for name in ("firehaul", *row.peers) if name in options.programs]
+        programs = [name for name in (row.subject, *row.peers) if name in options.programs]
         results = bench.compare(row, programs, options.records, options.runs)
-        ours = results.get("firehaul")
-        if ours and options.tenfold and "jsonl" not in row.peers:
+        ours = results.get(row.subject)
+        if ours and options.tenfold and row.subject == "firehaul" and "jsonl" not in row.peers:
             results["firehaul, 10× the data"] = bench.measure(row, "firehaul", ours.records * 10)
         for name, result in results.items():
             figures = [f"{result.records:,}", f"{result.per_second:,.0f}"]
