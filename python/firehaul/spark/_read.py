@@ -1,0 +1,59 @@
+"""Reading: a schema, and one task for each part of a scan."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql.datasource import DataSourceReader, Filter, InputPartition
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+from firehaul._scan import Scan
+from firehaul.spark._options import Reading
+from firehaul.spark._pushdown import narrowing
+from firehaul.spark._schema import marked, to_spark
+
+
+def infer_schema(reading: Reading) -> StructType:
+    """From a sample. What the sample missed goes to the last column, `__rest__`."""
+    sampled = list(Scan(reading.address, **reading.keywords).schema(reading.sample))
+    key = pa.field(reading.key_column, pa.string())
+    if all(field.name != key.name for field in sampled):
+        sampled.insert(0, key)
+    # Spark ignores case, so the second of `name` and `Name` is left to `__rest__` too.
+    distinct: dict[str, pa.Field] = {}
+    for field in sampled:
+        distinct.setdefault(field.name.lower(), field)
+    return to_spark(distinct.values())
+
+
+class Reader(DataSourceReader):
+    def __init__(self, reading: Reading, schema: StructType) -> None:
+        self._reading, self._schema = reading, schema
+        self._keywords: dict[str, Any] = reading.keywords
+
+    def _scan(self) -> Scan:
+        return Scan(self._reading.address, **self._keywords)
+
+    def partitions(self) -> list[InputPartition]:
+        return [InputPartition(part) for part in self._scan().plan(self._reading.partitions)]
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        # Spark makes up a partition for a read that has none.
+        if partition.value is None:
+            return iter(())
+        schema = pa.schema(marked(to_arrow_schema(self._schema, timezone="UTC"), self._schema))
+        return self._scan().part(partition.value).batches(schema)
+
+
+class NarrowingReader(Reader):
+    """Has the store leave out what a query's filters would.
+
+    It is not the default. Spark keeps one reader for a loaded DataFrame, the last that took
+    filters, and uses it for every scan of that DataFrame, whatever that scan's own filters are.
+    """
+
+    def pushFilters(self, filters: list[Filter]) -> list[Filter]:
+        self._keywords = self._reading.keywords | narrowing(self._reading, self._schema, filters)
+        # The store may give more than they pass, so Spark applies them all the same.
+        return filters
