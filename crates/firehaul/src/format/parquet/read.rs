@@ -27,6 +27,8 @@ use crate::record::Record;
 
 /// What is decoded at once, as far as the footer can tell.
 const BATCH_BYTES: usize = 1 << 20;
+/// Each batch has a cost for every column, so a wide file gets more room.
+const COLUMN_BYTES: usize = 2 << 10;
 const BATCH_ROWS: usize = 1024;
 /// The text and bytes in one block, once dictionaries are spelled out.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -214,7 +216,8 @@ fn batch_rows(group: &RowGroupMetaData) -> usize {
     let bytes: f64 = chunks
         .map(|chunk| chunk.uncompressed_size() as f64 + 16.0 * chunk.num_values() as f64)
         .sum();
-    ((BATCH_BYTES as f64 * group.num_rows() as f64 / bytes) as usize).clamp(1, BATCH_ROWS)
+    let room = BATCH_BYTES.max(COLUMN_BYTES * group.num_columns());
+    ((room as f64 * group.num_rows() as f64 / bytes) as usize).clamp(1, BATCH_ROWS)
 }
 
 fn viewed_bytes(data: &ArrayData) -> usize {
