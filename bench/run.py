@@ -55,6 +55,10 @@ def convert(source: Path, target: Path) -> None:
     subprocess.run(command, env=os.environ | state, stderr=subprocess.DEVNULL, check=True)
 
 
+def write_managed(source: Path, target: Path) -> None:
+    subprocess.run([RELEASE / "bench-managed", source, target], check=True)
+
+
 @dataclass(frozen=True)
 class Row:
     """A job to measure."""
@@ -89,6 +93,7 @@ ROWS = {
     "bt-export-paced": Row(BIGTABLE, "export", peers=("rust",), stream_rate=4000, share=0.2),
     "csv": in_format(".csv", store=FLAT),
     "bt-csv": in_format(".csv", store=BIGTABLE),
+    "managed": in_format(".overall_export_metadata", write_managed),
     "gzip": in_format(".jsonl.gz"),
     "zstd": in_format(".jsonl.zst"),
     "parquet": in_format(".parquet"),

@@ -12,6 +12,7 @@ mod import;
 mod jobs;
 mod json;
 mod look;
+mod managed;
 #[cfg(unix)]
 mod monitoring;
 #[cfg(unix)]

@@ -8,6 +8,7 @@ mod csv;
 pub(crate) mod json;
 mod json_file;
 mod lines;
+mod managed;
 #[cfg(feature = "parquet")]
 mod parquet;
 #[allow(dead_code, reason = "each format uses only part of what it is offered")]
@@ -42,6 +43,8 @@ pub enum Format {
     Csv,
     /// The same with tabs
     Tsv,
+    /// Firestore's managed export, by its metadata file; it is only read
+    Managed,
     /// Parquet, with real column types; it loses nothing either
     #[cfg(feature = "parquet")]
     Parquet,
@@ -72,6 +75,13 @@ const FORMATS: &[Spec] = &[
         read: |source| csv::read(source, b'\t'),
         write: Writing::Converted(|spool, output| csv::write(spool, output, b'\t')),
         owns_folder: false,
+    },
+    Spec {
+        format: Format::Managed,
+        endings: managed::ENDINGS,
+        read: managed::read,
+        write: Writing::Never,
+        owns_folder: true,
     },
     #[cfg(feature = "parquet")]
     Spec {
