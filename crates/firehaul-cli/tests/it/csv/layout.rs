@@ -29,6 +29,7 @@ fn a_file_as_a_spreadsheet_saves_it_gives_what_a_clean_one_does() {
         &format!("Prices,,\n,,\n{CLEAN}"),
         &format!("# Exported today, at noon\n# By us\n{CLEAN}"),
         &format!("sep=,\n{CLEAN}"),
+        &CLEAN.replace("2,Bob", "\u{feff}id,name,price\n2,Bob"),
         semicolons,
         &semicolons.replace(';', "\t"),
         &semicolons.replace(';', "|"),
@@ -57,6 +58,7 @@ fn an_ambiguous_layout_names_its_line_and_the_flag_that_settles_it() {
     let one = "{\"a\":1,\"b\":2}\n";
     for (file, message, flags, expected) in [
         ("a;x,b\n1;y,2\n", "give --delimiter", "--delimiter ,", "{\"a;x\":\"1;y\",\"b\":2}\n"),
+        ("May\na, b\n1, 2\n", "or the name of the only column", "--skip-rows 1", one),
         ("1,2\n", "line 1: \"1\" looks like a value", "--header a,b", one),
         ("a,a\n1,2\n", "line 1: two columns are named \"a\"", "--skip-rows 1 --header a,b", one),
         (

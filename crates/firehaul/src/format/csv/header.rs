@@ -158,6 +158,17 @@ impl Header {
     pub(super) fn find(sheet: &Sheet, usual: u8) -> io::Result<Option<Self>> {
         let Sample { dialect, lines, error, titles } = Sample::best(sheet, usual)?;
         let [top, below @ ..] = &lines[titles..] else { return error.map_or(Ok(None), Err) };
+        if let [title] = &lines[..titles]
+            && dialect.is_padded
+            && (title.cells.len(), title.next) == (1, top.number)
+        {
+            let cause = format!(
+                "{} is either a title (give --skip-rows {}) or the name of the only column (give --delimiter tab)",
+                Quoted(&title.cells[0]),
+                title.number
+            );
+            return Err(fault(title.number, cause));
+        }
         let options = sheet.options();
         let mut header = if !options.header.is_empty() {
             Self { dialect, names: options.header.clone(), line: None, first_row: top.number }

@@ -24,7 +24,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use self::header::Header;
 use self::options::Type;
 pub use self::options::{CsvOptions, DateOrder, Decimal, Totals};
-use self::rows::{Cutter, Dialect, Row};
+use self::rows::{Cutter, Dialect, Row, Rows};
 use self::table::Table;
 pub(super) use self::write::write;
 use super::{Block, Blocks, Source, Stream, malformed, misused};
@@ -45,7 +45,7 @@ pub(super) fn read(source: Source, usual: u8) -> io::Result<Blocks> {
     let end = survey(&sheet, &header, &mut columns)?;
     let table = Arc::new(Table::new(&sheet, columns::settle(&sheet, &header, columns)?, zone));
     let input = sheet.source.tracked(sheet.rewound()?, sheet.file.metadata()?.len());
-    let runs = sheet.cut(input, header.dialect, header.first_row);
+    let runs = sheet.body(input, &header);
     Ok(Box::new(runs.map(move |rows| {
         let mut rows = rows?;
         rows.keep_above(end);
@@ -85,6 +85,21 @@ impl Sheet {
         Ok(Box::new(self.file.clone()))
     }
 
+    /// The rows below the header, in runs of which none is empty.
+    fn body(
+        &self,
+        input: Stream,
+        header: &Header,
+    ) -> impl Iterator<Item = io::Result<Rows>> + use<> {
+        let names = header.names.clone();
+        self.cut(input, header.dialect, header.first_row).filter_map(move |mut run| {
+            let Ok(rows) = &mut run else { return Some(run) };
+            rows.drop_headers(&names);
+            let is_empty = rows.iter().len() == 0;
+            (!is_empty).then_some(run)
+        })
+    }
+
     fn cut(&self, input: Stream, dialect: Dialect, first_line: u64) -> Cutter<Stream> {
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(self.encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
@@ -94,7 +109,7 @@ impl Sheet {
 
 /// The first pass. Gives the line at which the records end.
 fn survey(sheet: &Sheet, header: &Header, columns: &mut [columns::Draft]) -> io::Result<u64> {
-    let mut runs = sheet.cut(sheet.rewound()?, header.dialect, header.first_row).peekable();
+    let mut runs = sheet.body(sheet.rewound()?, header).peekable();
     let (options, mut has_earlier_total) = (sheet.options(), false);
     while let Some(rows) = runs.next().transpose()? {
         let last = runs.peek().is_none().then(|| rows.iter().len() - 1);

@@ -19,7 +19,7 @@ pub struct CsvOptions {
     #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT", allow_hyphen_values = true))]
     pub null: Vec<String>,
     /// The character between cells, or `tab`
-    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR", value_parser = check_delimiter))]
     pub delimiter: Option<String>,
     /// The decimal mark. The other one then parts thousands
     #[cfg_attr(feature = "clap", arg(long, value_name = "MARK"))]
@@ -52,12 +52,7 @@ pub struct CsvOptions {
 
 impl CsvOptions {
     pub(super) fn delimiter(&self) -> Result<Option<u8>, String> {
-        let Some(delimiter) = &self.delimiter else { return Ok(None) };
-        match delimiter.as_bytes() {
-            b"tab" | br"\t" => Ok(Some(b'\t')),
-            &[byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(Some(byte)),
-            _ => Err("--delimiter takes `tab`, or one ASCII character that is no quote".into()),
-        }
+        self.delimiter.as_deref().map(delimiter).transpose()
     }
 
     /// Each column's name with its type. A name may hold commas, since only a type ends an entry.
@@ -90,6 +85,20 @@ impl CsvOptions {
     pub(super) fn is_null(&self, cell: &str) -> bool {
         cell.is_empty() || self.null.iter().any(|null| null == cell.trim_ascii())
     }
+}
+
+fn delimiter(text: &str) -> Result<u8, String> {
+    match text.as_bytes() {
+        b"tab" | br"\t" => Ok(b'\t'),
+        &[byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(byte),
+        _ => Err("--delimiter takes `tab`, or one ASCII character that is no quote".into()),
+    }
+}
+
+/// An export would otherwise find out only after all its reading.
+#[cfg(feature = "clap")]
+fn check_delimiter(text: &str) -> Result<String, String> {
+    delimiter(text).map(|_| text.into())
 }
 
 /// The mark before a number's decimals.

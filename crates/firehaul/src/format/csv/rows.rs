@@ -58,6 +58,18 @@ impl Rows {
         })
     }
 
+    /// Drops the rows that repeat a header of several names, as in files that were joined.
+    pub(super) fn drop_headers(&mut self, names: &[String]) {
+        let is_header = |row: Row<'_>| {
+            names.len() > 1
+                && row.bytes().map(<[u8]>::trim_ascii).eq(names.iter().map(String::as_bytes))
+        };
+        if self.iter().any(is_header) {
+            let mut headers = self.iter().map(is_header).collect::<Vec<_>>().into_iter();
+            self.places.retain(|_| headers.next() == Some(false));
+        }
+    }
+
     pub(super) fn keep_above(&mut self, line: u64) {
         self.places.retain(|place| place.lines.start < line);
     }
