@@ -14,7 +14,13 @@ from typing import Any, Literal, Unpack
 
 from pyflink.common import Row, RowKind, Time, Types
 from pyflink.common.time import Instant
-from pyflink.datastream import AsyncDataStream, AsyncFunction, DataStream, RuntimeContext
+from pyflink.datastream import (
+    AsyncDataStream,
+    AsyncFunction,
+    DataStream,
+    KeyedStream,
+    RuntimeContext,
+)
 
 from firehaul._emulator import emulator_for, emulators
 from firehaul._options import WriteOptions
@@ -74,12 +80,12 @@ def write(
 
     # Nothing here is chained to its input. A Python worker that dies while it is called from the
     # thread of a legacy source does not stop a waiting checkpoint, and its records are lost.
-    is_keyed = options["ordering"] == "per-key"
-    if is_keyed:
+    if options["ordering"] == "per-key":
         # With another parallelism, Flink would deal out a key's records before they are keyed.
         upstream = stream._j_data_stream.getParallelism()
         records = stream.map(_record).name("firehaul keys").set_parallelism(upstream)
         stream = records.start_new_chain().key_by(partial(_key, options.get("id")), Types.STRING())
+    is_keyed = isinstance(stream, KeyedStream)
     sink = _Sink(address, allow_unsafe, options, dead_letter, table, is_keyed)
     # No timeout: `give_up_after` bounds a wait, and Flink's would cost a thread for each record.
     failures = AsyncDataStream.ordered_wait(stream, sink, Time.milliseconds(0), max_pending)
@@ -202,6 +208,6 @@ class _Sink(AsyncFunction):
         bundle = self._writer.bundle()
         for value in values:
             # Flink gives a keyed stream's elements as rows of a key and a value.
-            record = value[1] if self._is_keyed else _record(value)
+            record = _record(value[1] if self._is_keyed else value)
             bundle.write(record, table=self._table(record) if self._table else None)
         return bundle
