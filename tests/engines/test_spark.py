@@ -19,6 +19,8 @@ from pyspark.sql import SparkSession
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
 
 @pytest.fixture(scope="module")
 def spark(emulators, tmp_path_factory):
@@ -32,12 +34,11 @@ def spark(emulators, tmp_path_factory):
         patch.setenv("SPARK_SCALA_VERSION", "2.13")
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
-        quick_start = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
         settings = {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.extraJavaOptions": quick_start,
-            "spark.executor.extraJavaOptions": quick_start,
+            "spark.driver.extraJavaOptions": QUICK_START,
+            "spark.executor.extraJavaOptions": QUICK_START,
             "spark.scheduler.minRegisteredResourcesRatio": 1,
             "spark.cores.max": 2,
             "spark.sql.execution.arrow.maxRecordsPerBatch": 200,
@@ -259,6 +260,7 @@ def test_the_example_runs(project):
     example = Path(__file__).parents[2] / "examples" / "spark_users.py"
     command = [sys.executable, example, f"firestore://{project}/users"]
     settings = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    settings["JAVA_TOOL_OPTIONS"] = QUICK_START
     shown = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True, check=True)
     assert "ada@example.com" in shown.stdout
     assert "bob@example.com" not in shown.stdout
