@@ -90,6 +90,7 @@ fn a_file_that_could_be_read_two_ways_is_refused_before_any_write() {
         (r#"{"home":{"zip":"1"},"work":{}}"#, "--auto-id", "may be one record or an object of id"),
         (r#"{"users":[{"n":1},{"n":2}]}"#, "--auto-id", r#"one object around the array "users""#),
         (r#"{"__collections__":{"users":{"a":{}}}}"#, "", "the address is a collection"),
+        ("// users\n[]", "", r#"found "// users""#),
         ("id,n\n1,2\n", "", "not valid JSON on line 1"),
     ] {
         let scene = Scene::new();
@@ -107,7 +108,7 @@ fn a_file_that_is_cut_anywhere_is_an_error() {
         for len in 0..whole.len() {
             scene.write("in.json", &whole[..len]);
             let cause = if len == 0 { "is empty" } else { "is cut short" };
-            scene.run("export in.json out.jsonl").exits(1).says(cause);
+            scene.run("export in.json out.jsonl").exits(1).says(cause).never_says("--resume");
             assert!(!scene.path("out.jsonl").exists());
         }
     }

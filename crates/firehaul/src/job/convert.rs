@@ -1,5 +1,6 @@
 //! Files into a file of another format, with no database.
 
+use std::io::ErrorKind::{InvalidData, UnexpectedEof};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -75,7 +76,8 @@ impl Conversion {
     fn run(mut self, inputs: Inputs) -> Result<(), Error> {
         let result = self.transfer(inputs).and_then(|()| self.sink.finish());
         // A mended input is a changed one, which cannot be resumed.
-        if result.is_ok() || self.counts.lock().failed > 0 || self.monitor.checkpoint().is_none() {
+        let is_bad_input = matches!(&result, Err(Error::File { cause, .. }) if matches!(cause.kind(), InvalidData | UnexpectedEof));
+        if result.is_ok() || is_bad_input || self.monitor.checkpoint().is_none() {
             self.sink.discard();
             self.monitor.set_checkpoint(None);
             self.checkpoint.as_ref().map_or(Ok(()), Checkpoint::remove)?;

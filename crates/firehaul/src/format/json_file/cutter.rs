@@ -99,7 +99,7 @@ impl<R: BufRead> Cutter<R> {
                 match self.scanner.upcoming()? {
                     b'[' => self.enter(Frame::Array),
                     b'{' => self.cut_record(),
-                    _ => Err(self.scanner.broken("expected a record or an array of them")),
+                    _ => Err(self.scanner.expected("a record or an array of them")),
                 }
             }
             Frame::Array => {

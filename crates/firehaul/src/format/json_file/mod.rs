@@ -20,6 +20,9 @@ const COLLECTIONS: &str = "__collections__";
 /// How much of a file is looked at to tell its shape. No document is as large.
 const HEAD: u64 = 16 << 20;
 
+/// How much of the text beside a fault its message shows.
+const EXCERPT: usize = 30;
+
 pub(super) fn read(source: Source) -> io::Result<Blocks> {
     read_dialect(source, Dialect::Plain)
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufRead};
 
+use super::EXCERPT;
 use crate::format::malformed;
 
 /// Deeper than any record, so that the parser is the one to refuse a record that is too deep.
@@ -75,7 +76,7 @@ impl<R: BufRead> Scanner<R> {
                     );
                 }
             }
-            _ => return Err(self.broken(format!("expected `,` or `{}`", char::from(closer)))),
+            _ => return Err(self.expected(format!("`,` or `{}`", char::from(closer)))),
         }
         Ok(next != closer)
     }
@@ -83,7 +84,7 @@ impl<R: BufRead> Scanner<R> {
     /// Reads a member's name and its colon, and moves to its value.
     pub(super) fn name(&mut self) -> io::Result<String> {
         if self.upcoming()? != b'"' {
-            return Err(self.broken("expected a name in double quotes"));
+            return Err(self.expected("a name in double quotes"));
         }
         let mut quoted = Vec::with_capacity(32);
         self.copy_value(&mut quoted)?;
@@ -92,7 +93,7 @@ impl<R: BufRead> Scanner<R> {
             self.broken("a name has a wrong escape, is too long, or is not UTF-8")
         })?;
         if self.upcoming()? != b':' {
-            return Err(self.broken("expected `:` after a name"));
+            return Err(self.expected("`:` after a name"));
         }
         self.input.consume(1);
         self.upcoming().map(|_| name)
@@ -102,7 +103,7 @@ impl<R: BufRead> Scanner<R> {
     pub(super) fn copy_value(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         let mut within = match self.upcoming()? {
             b'{' | b'[' | b'"' => Within::Brackets,
-            b',' | b':' | b'}' | b']' => return Err(self.broken("expected a value")),
+            b',' | b':' | b'}' | b']' => return Err(self.expected("a value")),
             _ => Within::Word,
         };
         let most = out.len().saturating_add(self.limit);
@@ -130,6 +131,15 @@ impl<R: BufRead> Scanner<R> {
     /// Past such a fault there is no telling where a record starts, so it ends the file.
     pub(super) fn broken(&self, cause: impl Display) -> io::Error {
         malformed(format!("not valid JSON on line {}: {cause}", self.line))
+    }
+
+    pub(super) fn expected(&mut self, what: impl Display) -> io::Error {
+        let ahead = self.input.fill_buf().unwrap_or_default();
+        let ahead = String::from_utf8_lossy(&ahead[..ahead.len().min(EXCERPT)]).into_owned();
+        self.broken(format!(
+            "expected {what}, and found {:?}",
+            ahead.lines().next().unwrap_or_default()
+        ))
     }
 
     fn cut_short(&self) -> io::Error {

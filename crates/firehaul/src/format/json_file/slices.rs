@@ -4,12 +4,10 @@ use std::ops::Range;
 
 use memchr::memchr_iter;
 
+use super::EXCERPT;
 use crate::format::lines::KEPT_OF_LONG_LINE;
 use crate::format::{Block, Unparsed};
 use crate::record::{Invalid, Quoted, Record};
-
-/// How much of the text before a fault its message shows.
-const EXCERPT: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Slices {
