@@ -11,9 +11,7 @@ mod lines;
 mod managed;
 #[cfg(feature = "parquet")]
 mod parquet;
-#[allow(dead_code, reason = "each format uses only part of what it is offered")]
 mod source;
-#[allow(dead_code, reason = "each format uses only part of what it is offered")]
 mod spool;
 
 use std::io::{self, Write};
