@@ -33,6 +33,8 @@ class FirehaulOptions(PipelineOptions):
         add("--firestore_emulator_host", help="HOST:PORT, as the workers see it.")
         add("--bigtable_emulator_host", help="HOST:PORT, as the workers see it.")
         add("--firehaul_credentials_file", help="A service account's key file, on the workers.")
+        # Beam keeps its own --impersonate_service_account for submitting the job.
+        add("--firehaul_impersonate_service_account", help="An account, after any delegates.")
         add("--firehaul_hint_max_num_workers", type=int, help="How many processes will write.")
 
 
@@ -72,13 +74,9 @@ class Workers:
         return self.count * (os.cpu_count() or 1) if self.per_core else self.count
 
 
-def _runner(pipeline: beam.Pipeline) -> str:
-    return type(pipeline.runner).__name__
-
-
 def workers_of(pipeline: beam.Pipeline) -> Workers | None:
     """What the runner's settings say, if they set a bound."""
-    options, runner = pipeline.options, _runner(pipeline)
+    options, runner = pipeline.options, type(pipeline.runner).__name__
     if runner.endswith(("FnApiRunner", "DirectRunner")):
         direct = options.view_as(DirectOptions)
         if direct.direct_running_mode != "multi_processing":
@@ -142,9 +140,7 @@ class StoreTransform(beam.PTransform[Any, Any]):
             # The variable travels too, or remote workers would go to the real service.
             name = f"{self._store}_emulator_host"
             defaults["emulator"] = getattr(ours, name) or os.environ.get(name.upper()) or None
-        # On Dataflow the impersonated account only submits the job; workers have their own.
-        account = None if "Dataflow" in _runner(pipeline) else cloud.impersonate_service_account
-        file = ours.firehaul_credentials_file
+        file, account = ours.firehaul_credentials_file, ours.firehaul_impersonate_service_account
         if (file or account) and not (defaults | self._given).get("emulator"):
             defaults["credentials"] = Credentials(file, account, cloud.gcp_oauth_scopes)
         return Site(self._address, defaults | self._given)
