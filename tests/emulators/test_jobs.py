@@ -112,3 +112,27 @@ def test_a_document_read_by_name_is_judged_as_the_query_would(run, project, db, 
     picked = run("export", *query).count("\n")
     update = ["update", *query, "--order-by", "w", "--jq", ".seen = true", "--yes", "--json"]
     assert 0 < picked == json.loads(run(*update))["written"]
+
+
+def test_a_reference_in_a_filter_is_judged_alike_by_either_name(run, project, db):
+    seed(db, {f"c/{id}": {"by": db.document(f"u/{id}"), "w": 0} for id in "ab"})
+    full = f"projects/{project}/databases/(default)/documents/u/a"
+    update = ["update", f"firestore://{project}/c", "--order-by", "w", "--yes", "--json"]
+    for name in ["u/a", full]:
+        summary = run(*update, "--where", f'by == {{"__ref__":"{name}"}}', "--jq", ".w += 1")
+        assert json.loads(summary)["written"] == 1
+
+
+def test_a_document_that_leaves_the_query_after_it_was_read_is_not_deleted(firehaul, project, db):
+    ids = [f"{id:02}" for id in range(40)]
+    seed(db, {f"c/{id}": {"expired": True} for id in ids})
+    delete = ["delete", f"firestore://{project}/c", "--where", "expired == true", "--yes"]
+    delete += ["--rate", "5", "--batch-max-count", "1", "--batch-initial-count", "1"]
+    with subprocess.Popen([firehaul, *delete]) as job:
+        while job.poll() is None and db.document("c/00").get().exists:
+            time.sleep(0.05)
+        db.document("c/39").update({"expired": False})
+        db.document("c/38").update({"touched": True})
+        db.document("c/37").delete()
+    assert job.returncode == 0
+    assert [document.id for document in db.collection("c").stream()] == ["39"]

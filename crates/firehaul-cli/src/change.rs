@@ -195,6 +195,13 @@ impl InPlace<'_> {
     }
 
     fn confirm(&self, verb: &str, database: Database) -> Result<Option<Database>, Error> {
+        // It is what a shell makes of `users/$ID` if the variable is not set.
+        if self.address.ends_with('/') {
+            return Err(Error::Usage(format!(
+                "{} ends with /, as if an id were missing; to mean all of it, leave the / out",
+                self.address
+            )));
+        }
         if self.yes || self.flags.rehearse {
             return Ok(Some(database));
         }

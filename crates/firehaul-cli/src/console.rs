@@ -22,11 +22,13 @@ static BAR: LazyLock<ProgressBar> =
 pub(crate) struct Console {
     bar: ProgressBar,
     heading: Arc<OnceLock<String>>,
+    /// What progress says of the records that are done with.
+    pub(crate) verb: &'static str,
 }
 
 impl Console {
     pub(crate) fn new() -> Self {
-        Self { bar: BAR.clone(), heading: Arc::default() }
+        Self { bar: BAR.clone(), heading: Arc::default(), verb: "written" }
     }
 
     /// Says what the job is about to do, and where.
@@ -70,9 +72,12 @@ impl Console {
         let summary = &progress.summary;
         let done = summary.written + summary.failed + summary.in_doubt;
         let rate = meter.rate(summary.seconds, done - progress.carried_over);
-        let mut parts = vec![format!("{} written", HumanCount(summary.written))];
+        let mut parts = vec![format!("{} {}", HumanCount(summary.written), self.verb)];
         if done > summary.written {
             parts.push(format!("{} not written", HumanCount(done - summary.written)));
+        }
+        if summary.skipped > 0 {
+            parts.push(format!("{} passed over", HumanCount(summary.skipped)));
         }
         parts.push(match rate < 10.0 {
             true => format!("{rate:.1}/s"),

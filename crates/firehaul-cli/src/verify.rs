@@ -46,7 +46,8 @@ pub(crate) struct Verify {
 
 impl Verify {
     pub(crate) async fn run(self) -> Exit {
-        let run = Run::new();
+        let mut run = Run::new();
+        run.console.verb = "read or sorted";
         let report = match run.observe(&self.job).await {
             Ok(report) => report,
             Err(error) => return run.explain(&error),

@@ -104,7 +104,7 @@ fn failed(cause: &str) -> Invalid {
     // Unlike jq, jaq does not make the maps on the way to a field that is set.
     let advice = match cause.starts_with("cannot use null as iterable") {
         true => {
-            "; to set a field in a map that may be missing, make the map first: .a //= {} | .a.b = 1"
+            "; where a map may be missing, write .a //= {} | .a.b = 1, or if .a then del(.a.b) end"
         }
         false => "",
     };

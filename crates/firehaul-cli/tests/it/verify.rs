@@ -31,7 +31,7 @@ fn it_names_each_missing_extra_and_differing_key() {
         "{\"__name__\":\"same\"}\n{\"__name__\":\"b\\tx\"}\n{\"__name__\":\"c\",\"m\":{\"l\":[1]}}";
     assert_eq!(
         differences(first, second),
-        ["missing\ta", "extra\t__base64__Ygl4", "differs\tc\tm.l[1]\t2\t(absent)"]
+        ["missing\ta", "extra\t\"b\\tx\"", "differs\tc\tm.l[1]\t2\t(absent)"]
     );
 }
 
@@ -128,13 +128,19 @@ fn a_resumed_verify_does_not_read_a_finished_side_again() {
     for address in [USERS, "firestore://q/users"] {
         scene.import(records(USERS, 300), address, "").exits(0);
     }
-    scene.sandbox.intercept(|call| match call.header("x-goog-request-params") {
+    let first_side = scene.path("at.json.firehaul-reads/0.jsonl.zst");
+    scene.sandbox.intercept(move |call| match call.header("x-goog-request-params") {
         Some(routing) if routing.contains("project_id=q") => {
-            Action::Fail(tonic::Status::permission_denied("no"))
+            Action::Fail(match first_side.exists() {
+                true => tonic::Status::permission_denied("no"),
+                false => tonic::Status::unavailable("not yet"),
+            })
         }
         _ => Action::Serve,
     });
-    let verify = format!("verify {USERS} firestore://q/users --json --checkpoint at.json");
+    let verify = format!(
+        "verify {USERS} firestore://q/users --json --checkpoint at.json --initial-backoff 20ms"
+    );
     scene.run(&verify).exits(1).says("--resume");
     scene.sandbox.intercept(|_| Action::Serve);
     assert!(
@@ -153,6 +159,34 @@ fn a_resumed_verify_does_not_read_a_finished_side_again() {
             .count(),
         0
     );
+}
+
+#[test]
+fn a_fault_on_the_second_side_does_not_wait_for_the_first() {
+    let scene = Scene::new();
+    scene.sandbox.intercept(|call| match call.header("x-goog-request-params") {
+        Some(routing) if routing.contains("project_id=q") => {
+            Action::Fail(tonic::Status::permission_denied("not yours"))
+        }
+        _ => Action::Hang,
+    });
+    scene.run(&format!("verify {USERS} firestore://q/users")).exits(1).says("not yours");
+    scene.run(&format!("verify {USERS} absent.jsonl")).exits(1).says("absent.jsonl");
+}
+
+#[test]
+fn a_merge_of_an_empty_map_is_compared_whole() {
+    let merge = r#"{"__name__":"a","__op__":"merge","m":{}}"#;
+    assert_eq!(differences(merge, r#"{"__name__":"a","m":{"x":1}}"#).len(), 1);
+}
+
+#[test]
+fn the_records_of_a_row_are_applied_in_order() {
+    let rows = r#"{"__key__":"r","cf":{"a":[{"value":"1","timestamp":1000}],"b":"2","c":"3"}}
+        {"__key__":"r","cf":{"a":[{"value":{"__delete__":true},"timestamp":1000}],"b":{"__delete__":true}}}
+        {"__key__":"gone","cf":{"a":"1"}}
+        {"__key__":"gone","__op__":"delete"}"#;
+    assert!(differences(rows, r#"{"__key__":"r","cf":{"c":"3"}}"#).is_empty());
 }
 
 /// Several sorted runs are merged, and a key's last record lies in another run than its first.

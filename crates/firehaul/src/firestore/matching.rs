@@ -16,7 +16,8 @@ pub(super) struct Condition {
 }
 
 impl Condition {
-    pub(super) fn holds_for(&self, document: &Record) -> bool {
+    /// `root` is what relative references are relative to.
+    pub(super) fn holds_for(&self, document: &Record, root: &str) -> bool {
         // A name cannot have changed since the service found that it passed.
         if self.path.is_name() {
             return true;
@@ -30,13 +31,15 @@ impl Condition {
         };
         let wanted = self.value.fields().next().expect("it holds the value").value();
         let is_in = |value: &Value<'_>, list: &Value<'_>| match list {
-            Value::Array(items) => items.clone().any(|item| order(value, &item.value()).is_eq()),
+            Value::Array(items) => {
+                items.clone().any(|item| order(value, &item.value(), root).is_eq())
+            }
             _ => false,
         };
         let is_nan = |value: &Value<'_>| value.as_f64().is_some_and(f64::is_nan);
         // A range takes in only values of its bound's type.
         let in_range = rank(&found) == rank(&wanted) && !is_nan(&found);
-        let (order, is_null) = (order(&found, &wanted), matches!(found, Value::Null));
+        let (order, is_null) = (order(&found, &wanted, root), matches!(found, Value::Null));
         match self.operator {
             Operator::Equal => order.is_eq(),
             Operator::NotEqual => order.is_ne() && !is_null,
@@ -71,7 +74,7 @@ fn rank(value: &Value<'_>) -> u8 {
 }
 
 /// Firestore's order of values.
-fn order(left: &Value<'_>, right: &Value<'_>) -> Ordering {
+fn order(left: &Value<'_>, right: &Value<'_>, root: &str) -> Ordering {
     let doubles = |left: f64, right: f64| {
         left.partial_cmp(&right).unwrap_or(right.is_nan().cmp(&left.is_nan()))
     };
@@ -79,7 +82,11 @@ fn order(left: &Value<'_>, right: &Value<'_>) -> Ordering {
     let mixed = |int: i64, double: f64| {
         doubles(int as f64, double).then(i128::from(int).cmp(&(double as i128)))
     };
-    let values = |left: Field<'_>, right: Field<'_>| order(&left.value(), &right.value());
+    let values = |left: Field<'_>, right: Field<'_>| order(&left.value(), &right.value(), root);
+    let full = |name: &str| match name::split_full_name(name) {
+        Some(_) => name.to_owned(),
+        None => format!("{root}{name}"),
+    };
     match (left, right) {
         (Value::Bool(left), Value::Bool(right)) => left.cmp(right),
         (Value::Int(left), Value::Int(right)) => left.cmp(right),
@@ -91,7 +98,9 @@ fn order(left: &Value<'_>, right: &Value<'_>) -> Ordering {
         }
         (Value::Str(left), Value::Str(right)) => left.cmp(right),
         (Value::Bytes(left), Value::Bytes(right)) => left.cmp(right),
-        (Value::Reference(left), Value::Reference(right)) => name::compare(left, right),
+        (Value::Reference(left), Value::Reference(right)) => {
+            name::compare(&full(left), &full(right))
+        }
         (
             &Value::Geo { latitude, longitude },
             &Value::Geo { latitude: other, longitude: another },

@@ -133,7 +133,11 @@ impl Scanner for Documents {
     }
 
     fn still_picks(&self, record: &Record) -> bool {
-        self.0.plan.conditions.iter().all(|condition| condition.holds_for(record))
+        self.0
+            .plan
+            .conditions
+            .iter()
+            .all(|condition| condition.holds_for(record, &self.0.shape.root))
     }
 
     fn plan(&self, wanted: usize) -> BoxFuture<'_, Result<Vec<Part>, Error>> {

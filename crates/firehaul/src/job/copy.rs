@@ -19,14 +19,17 @@ pub async fn copy(
 ) -> Result<Summary, Error> {
     let reshape = Reshape::of(options);
     check(&source, &target, selection, reshape.code().is_some())?;
+    // The newest cells keep their timestamps too, unless a filter is to see them as plain values.
+    let with_update_time = selection.latest && reshape.code().is_none();
     let transfer = Transfer {
         command: "copy",
         source,
         target,
         selection: selection.clone(),
-        reading: selection.clone(),
+        reading: Selection { with_update_time, ..selection.clone() },
         step: Arc::new(reshape),
         is_computed: false,
+        is_conditional: false,
         backup: None,
     };
     transfer.run(options, monitor).await
@@ -46,6 +49,9 @@ fn check(
 ) -> Result<(), Error> {
     let (from, to) = (source.address(), target.address());
     let refuse = |why| Err(Error::Usage(format!("cannot copy {from} to {to}: {why}")));
+    if selection.keys_only {
+        return refuse("keys with no data would blank the target's records");
+    }
     let overlaps = match (from, to) {
         (
             Address::Firestore { project, database, path },

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use super::disk::resolve;
 use super::transfer::{Step, Transfer};
-use super::{Monitor, Options};
+use super::{Checkpointing, Monitor, Options};
 use crate::writer::{Encoder, Stamp};
 use crate::{Database, Error, Format, FormatOptions, Prepared, Record, Selection, Summary, Value};
 
 /// Deletes what `selection` picks: whole documents or rows or, if it names families, those families of each row.
 /// It reads keys only, unless each record is first to be saved durably in `backup`, as JSON Lines.
+///
+/// With a filter or a backup, a document goes only as it was read. If it has changed, it is read, tested and saved
+/// again.
 pub async fn delete(
     database: Database,
     selection: &Selection,
@@ -33,25 +36,39 @@ pub async fn delete(
                 "a backup is JSON Lines; name it .jsonl, .jsonl.gz or .jsonl.zst".into(),
             ));
         }
-        if options.dead_letter.as_deref().is_some_and(|dead| resolve(dead) == resolve(path)) {
-            return Err(Error::Usage("the backup and the dead letters need a file each".into()));
+        let checkpoint = match &options.checkpoint {
+            Checkpointing::File(checkpoint) => Some(checkpoint),
+            _ => None,
+        };
+        if options.dead_letter.iter().chain(checkpoint).any(|other| resolve(other) == resolve(path))
+        {
+            return Err(Error::Usage("the backup needs a file of its own".into()));
         }
     }
+    let is_empty = |key: &String| database.key(key).is_ok_and(|key| key.is_empty());
     // It is what a shell makes of a variable that is not set, and it would select the whole table.
-    if [&selection.prefix, &selection.start].iter().any(|key| key.as_deref() == Some("")) {
+    if selection.prefix.iter().chain(&selection.start).any(is_empty) {
         return Err(Error::Usage(
             "an empty --prefix or --start selects every row; to mean that, leave it out".into(),
         ));
     }
     let backup = backup.filter(|_| options.rehearsal.is_none());
+    let is_conditional = matches!(database, Database::Firestore(_))
+        && selection.at.is_none()
+        && (backup.is_some() || !selection.filters.is_empty());
     let transfer = Transfer {
         command: "delete",
         source: database.clone(),
         target: database,
         selection: selection.clone(),
-        reading: Selection { keys_only: backup.is_none(), ..selection.clone() },
-        step: Arc::new(Remove { families: selection.family.clone() }),
+        reading: Selection {
+            keys_only: backup.is_none(),
+            with_update_time: is_conditional,
+            ..selection.clone()
+        },
+        step: Arc::new(Remove { families: selection.family.clone(), is_conditional }),
         is_computed: false,
+        is_conditional,
         backup,
     };
     transfer.run(options, monitor).await
@@ -59,10 +76,11 @@ pub async fn delete(
 
 struct Remove {
     families: Vec<String>,
+    is_conditional: bool,
 }
 
 impl Remove {
-    fn key(&self, key: Value<'_>, encoder: &Encoder, stamp: &Stamp) -> Prepared {
+    fn removal(&self, key: Value<'_>, encoder: &Encoder) -> Record {
         let mut removal = Record::new();
         removal.push(encoder.key_field(), key);
         if self.families.is_empty() {
@@ -71,17 +89,29 @@ impl Remove {
         for family in &self.families {
             removal.push_removal(family);
         }
-        encoder.record(&removal, stamp)
+        removal
     }
 }
 
 impl Step for Remove {
     fn write(&self, record: &Record, encoder: &Encoder, stamp: &Stamp) -> Prepared {
-        self.key(record.get(encoder.key_field()).expect("what is read has a key"), encoder, stamp)
+        let key = record.get(encoder.key_field()).expect("what is read has a key");
+        let mut removal = self.removal(key, encoder);
+        if self.is_conditional {
+            removal.push("__if__", record.get("__if__").expect("it was read with its update time"));
+        }
+        encoder.record(&removal, stamp)
     }
 
-    /// The earlier run deleted it, and did not get to count it.
+    /// An earlier attempt deleted it, and did not get to count it.
     fn write_missing(&self, key: &[u8], encoder: &Encoder, stamp: &Stamp) -> Prepared {
-        self.key(str::from_utf8(key).map_or(Value::Bytes(key), Value::Str), encoder, stamp)
+        let mut removal =
+            self.removal(str::from_utf8(key).map_or(Value::Bytes(key), Value::Str), encoder);
+        if self.is_conditional {
+            removal.begin_map("__if__").expect("it is one level deep");
+            removal.push("exists", false);
+            removal.end();
+        }
+        encoder.record(&removal, stamp)
     }
 }

@@ -12,7 +12,6 @@ mod export;
 mod folder;
 mod import;
 mod input;
-mod key_list;
 mod monitor;
 mod output;
 mod reading;

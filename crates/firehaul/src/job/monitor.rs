@@ -69,6 +69,11 @@ impl Monitor {
         self.interrupt.cancel();
     }
 
+    /// For a part of this job, which stops when the job does.
+    pub(super) fn child(&self) -> Self {
+        Self { interrupt: self.interrupt.child_token(), ..Self::default() }
+    }
+
     /// To be called before the job has done any work of its own.
     pub(super) fn watch(&self, progress: impl Fn() -> Progress + Send + 'static) {
         let mut watched = self.watched.lock();

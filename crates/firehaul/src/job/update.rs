@@ -45,11 +45,13 @@ pub async fn update(
         selection: selection.clone(),
         reading: Selection {
             with_update_time: true,
+            keys_only: false,
             latest: is_table || selection.latest,
             ..selection.clone()
         },
         step: Arc::new(Change { filter, is_table, preview, shown: 0.into() }),
         is_computed: true,
+        is_conditional: true,
         backup: None,
     };
     transfer.run(&options, monitor).await

@@ -11,7 +11,7 @@ use crate::transport::now;
 /// After this many, a document's conflict is a failure like any other.
 const MOST_REREADS: u8 = 50;
 
-/// A write that was not applied, because its document has changed or gone. It stays pending.
+/// A write whose document has changed or gone since it was read. It stays pending.
 pub(crate) struct Conflict {
     index: u64,
     /// The document's path from the root.
@@ -22,8 +22,11 @@ pub(crate) struct Conflict {
 impl State {
     /// Takes back a failed write if it is a conflict and someone wants those.
     pub(super) fn reclaim(&mut self, index: u64, write: &Write, cause: &Status) -> bool {
-        let is_conflict =
-            !write.is_row && matches!(cause.code(), Code::FailedPrecondition | Code::NotFound);
+        let is_conflict = !write.is_row
+            && matches!(
+                cause.code(),
+                Code::FailedPrecondition | Code::NotFound | Code::AlreadyExists
+            );
         let Some(conflicts) =
             self.conflicts.as_ref().filter(|_| is_conflict && write.rereads < MOST_REREADS)
         else {

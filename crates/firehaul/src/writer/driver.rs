@@ -232,6 +232,10 @@ impl Driver {
                 ));
             }
             Outcome::Failed { cause, .. } if state.reclaim(index, &write, &cause) => return,
+            // Whether or not an earlier attempt deleted it, reading it again settles what is left to do.
+            Outcome::InDoubt(cause) if write.deletes() && state.reclaim(index, &write, &cause) => {
+                return;
+            }
             Outcome::Failed { cause, attempts: 0 | 1 } => (cause, false),
             Outcome::Failed { cause, attempts } => {
                 (cause.advise(format!("gave up after {attempts} attempts")), false)

@@ -33,6 +33,8 @@ pub(super) struct Journal {
     conditional_keys: HashSet<u64>,
     /// Whether something has happened that the saved ledger does not know of.
     is_stale: bool,
+    /// How many records had been passed over or had failed at the last look. No answer need tell of those.
+    passed: u64,
 }
 
 impl Journal {
@@ -45,6 +47,7 @@ impl Journal {
             in_flight: Vec::new(),
             conditional_keys: HashSet::default(),
             is_stale: false,
+            passed: 0,
         }
     }
 
@@ -65,6 +68,8 @@ impl Journal {
         now: Instant,
     ) -> Option<Ledger> {
         self.in_flight.extend(leaving);
+        let passed = state.summary.skipped + state.summary.failed;
+        self.is_stale |= std::mem::replace(&mut self.passed, passed) != passed;
         let (engine, running) = (&state.engine, &mut state.books.ledger);
         let mut is_due = now >= self.expires && (self.is_stale || !leaving.is_empty());
         for queued in leaving.iter().flat_map(|&batch| engine.entries(batch)).flatten() {

@@ -82,6 +82,11 @@ impl Write {
         !self.is_row && !own_field(self.encoded(), firestore::field::write::PRECONDITION).is_empty()
     }
 
+    /// Whether it deletes a document.
+    pub(super) fn deletes(&self) -> bool {
+        !self.is_row && !own_field(self.encoded(), firestore::field::write::DELETE).is_empty()
+    }
+
     /// The row key, or the document's path from the root, for messages.
     pub(super) fn key_text(&self) -> String {
         if self.is_row {

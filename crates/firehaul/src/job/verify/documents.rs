@@ -83,7 +83,10 @@ fn differ<'a>((first, second): Pair<'a>, merges: [bool; 2]) -> Option<Pair<'a>> 
     match (first.zip(second), transform(first).or(transform(second))) {
         (None, _) | (_, Some(_)) => (exists(first) != exists(second)).then_some((first, second)),
         (Some((first, second)), None) => match (first.value(), second.value()) {
-            (Value::Map(one), Value::Map(other)) => {
+            // A merge writes an empty map whole.
+            (Value::Map(one), Value::Map(other))
+                if !(one.is_empty() && merges[0] || other.is_empty() && merges[1]) =>
+            {
                 pairs(one, other).find_map(|(_, one, other)| differ((one, other), merges))
             }
             _ => first_difference(first, second),

@@ -1,24 +1,23 @@
 //! Whether two files or stores hold the same records.
 
 mod documents;
+mod entries;
+mod merge;
 mod rows;
 
-use std::iter::Peekable;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 use std::{fs, io};
 
-use futures::TryStreamExt;
+use futures::future::join_all;
 use serde::Serialize;
 
+use self::entries::{Reading, sort};
 use super::checkpoint::{Checkpoint, Identity};
-use super::reading::{Cut, Inputs};
-use super::sorter::{Entries, Entry, Sorter};
-use super::{Checkpointing, Input, Monitor, Options, Output, export};
-use crate::format::malformed;
-use crate::read::row_key_text;
-use crate::writer::{Head, Key, Stamp};
-use crate::{Database, Error, Invalid, Record, Rules, Selection, Value};
+use super::{Checkpointing, Input, Monitor, Options, Output, Progress, export};
+use crate::{Database, Error, Selection, Summary};
 
 /// One of the two things that are compared.
 #[derive(Clone, Debug)]
@@ -69,7 +68,7 @@ pub struct Verified {
 
 /// Compares two sides, in any order of records and in bounded memory, and gives `each` the differences in key order.
 ///
-/// A store is first read into a compressed file beside the checkpoint, which is what lets the job resume. Both sides
+/// Stores are read at the same time, each into a compressed file beside the checkpoint, which is what lets the job resume. Both sides
 /// are then sorted in the system's temporary folder.
 pub async fn verify(
     sides: [Side; 2],
@@ -95,45 +94,79 @@ pub async fn verify(
     if !options.resume {
         let _ = fs::remove_dir_all(&folder);
     }
-    let work = async {
-        let mut sorted = Vec::new();
-        for (index, side) in sides.into_iter().enumerate() {
-            let mut plain = Options { qos: options.qos.clone(), ..Options::default() };
-            let input = match side {
-                Side::File(input) => {
-                    plain = Options {
-                        checkpoint: Checkpointing::Off,
-                        resume: false,
-                        ..options.clone()
-                    };
-                    input
-                }
-                Side::Store(database) => {
-                    checkpoint.iter().try_for_each(|checkpoint| checkpoint.save(&(), None))?;
-                    Input::File(
-                        read_store(database, selection, &folder, index, plain.clone(), monitor)
-                            .await?,
-                    )
-                }
-            };
-            let sorting = monitor.unless_interrupted(sort(input, reading.clone(), &plain));
-            sorted.push(sorting.await.unwrap_or(Err(Error::Interrupted))?);
+    let (mut files, mut stores) = (Vec::new(), Vec::new());
+    for (index, side) in sides.into_iter().enumerate() {
+        match side {
+            Side::File(input) => files.push((index, input)),
+            Side::Store(database) => stores.push((index, database, monitor.child())),
         }
-        let watched = monitor.clone();
-        tokio::task::spawn_blocking(move || compare(sorted, &watched, each))
+    }
+    let count = watch(monitor, stores.iter().map(|(.., reader)| reader.clone()).collect());
+    let sorted = async |input, options: &Options| {
+        let sorting = monitor.unless_interrupted(sort(input, reading.clone(), options, &count));
+        sorting.await.unwrap_or(Err(Error::Interrupted))
+    };
+    let work = async {
+        let mut sides = Vec::new();
+        // Files come first, so that a fault in one does not wait for hours of reading.
+        let given = Options { checkpoint: Checkpointing::Off, resume: false, ..options.clone() };
+        for (index, input) in files {
+            sides.push((index, sorted(input, &given).await?));
+        }
+        let plain = Options { qos: options.qos.clone(), ..Options::default() };
+        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !stores.is_empty()) {
+            checkpoint.save(&(), None)?;
+        }
+        let reads = stores.iter().map(async |(index, database, reader)| {
+            let read =
+                read_store(database.clone(), selection, &folder, *index, plain.clone(), reader);
+            let stop_all = |_: &_| stores.iter().for_each(|(.., reader)| reader.interrupt());
+            read.await.map(|file| (*index, file)).inspect_err(stop_all)
+        });
+        let mut reads = join_all(reads).await;
+        // The error to tell is the one that stopped the other side.
+        reads.sort_by_key(|read| matches!(read, Err(Error::Interrupted)));
+        for (index, file) in reads.into_iter().collect::<Result<Vec<_>, _>>()? {
+            sides.push((index, sorted(Input::File(file), &plain).await?));
+        }
+        sides.sort_by_key(|&(index, _)| index);
+        let (sides, watched) = (sides.into_iter().map(|(_, side)| side).collect(), monitor.clone());
+        tokio::task::spawn_blocking(move || merge::compare(sides, &watched, each))
             .await
             .expect("comparing does not panic")
     };
     let result = work.await;
     // A copy of the data is kept only for a run that has a reason to resume.
     let is_resumable = folder.exists()
-        && matches!(result, Err(Error::Interrupted | Error::Service(_) | Error::GaveUp(_)));
+        && match &result {
+            Ok(_) => false,
+            Err(Error::Usage(_)) => options.resume,
+            Err(Error::File { cause, .. }) => cause.kind() != io::ErrorKind::BrokenPipe,
+            Err(_) => true,
+        };
     monitor.set_checkpoint(checkpoint.as_ref().map(Checkpoint::path).filter(|_| is_resumable));
     if !is_resumable {
         let _ = fs::remove_dir_all(&folder);
         checkpoint.iter().try_for_each(Checkpoint::remove)?;
     }
     result.map(|counts| Verified { seconds: started.elapsed().as_secs_f64(), ..counts })
+}
+
+/// Shows as written each record that `readers` have read, and each that is added to the count.
+fn watch(monitor: &Monitor, readers: Vec<Monitor>) -> Arc<AtomicU64> {
+    let (started, count) = (Instant::now(), Arc::new(AtomicU64::new(0)));
+    let sorted = count.clone();
+    monitor.watch(move || {
+        let sides = Vec::from_iter(readers.iter().map(Monitor::progress));
+        let read =
+            sorted.load(Relaxed) + sides.iter().map(|side| side.summary.written).sum::<u64>();
+        let seconds = started.elapsed().as_secs_f64();
+        Progress {
+            summary: Summary { read, written: read, seconds, ..Summary::default() },
+            ..sides.last().copied().unwrap_or_default()
+        }
+    });
+    count
 }
 
 async fn read_store(
@@ -156,188 +189,4 @@ async fn read_store(
         export(database, selection, Output::File(file.clone()), &options, monitor).await?;
     }
     Ok(file)
-}
-
-/// How a record becomes a key and a value that can be compared.
-#[derive(Clone)]
-struct Reading {
-    /// Unknown when both sides are files.
-    is_table: Option<bool>,
-    /// What relative references are relative to. They follow the data, so it is the second side's, if it has one.
-    root: String,
-    rules: Rules,
-    /// For rows that name no family.
-    flat_rules: Rules,
-}
-
-/// The first byte of a row's value. A document's is its operation.
-const ROW: u8 = u8::MAX;
-
-impl Reading {
-    fn new(sides: &[Side; 2], selection: &Selection, rules: &Rules) -> Result<Self, Error> {
-        let (mut is_table, mut root) = (None, String::new());
-        for side in sides {
-            let Side::Store(database) = side else { continue };
-            if let Database::Firestore(store) = database {
-                root = store.root().into();
-            }
-            let is_one = matches!(database, Database::Bigtable(_));
-            if is_table.replace(is_one) == Some(!is_one) {
-                return Err(Error::Usage("documents cannot be compared with rows".into()));
-            }
-        }
-        let family = match &selection.family[..] {
-            [only] => Some(only.clone()),
-            _ => None,
-        };
-        if is_table.is_none()
-            && *selection
-                != (Selection { family: family.iter().cloned().collect(), ..Selection::default() })
-        {
-            return Err(Error::Usage(
-                "files are compared whole; leave out the flags that select".into(),
-            ));
-        }
-        Ok(Self {
-            is_table,
-            root,
-            rules: rules.clone(),
-            flat_rules: Rules { family, ..rules.clone() },
-        })
-    }
-
-    fn entry(&self, record: &Record) -> Result<Entry, Invalid> {
-        let is_table = self
-            .is_table
-            .unwrap_or_else(|| record.get("__key__").is_some() || self.flat_rules.family.is_some());
-        let is_flat = !record
-            .fields()
-            .any(|field| field.key().contains(':') || matches!(field.value(), Value::Map(_)));
-        let stamp = Stamp { micros: rows::ANY_TIME, id_seed: [0; 16], serial: 0 };
-        let rules = if is_flat { &self.flat_rules } else { &self.rules };
-        let head =
-            Head::read(record, if is_table { "__key__" } else { "__name__" }, rules, &stamp)?;
-        let key = match &head.key {
-            Key::Path(text) => text.as_bytes(),
-            Key::Id(text) => text.as_bytes(),
-            Key::Bytes(bytes) => bytes,
-        };
-        let value = match is_table {
-            true => {
-                [&[ROW], &crate::bigtable::encode::encode_record(record, &head)?.bytes[..]].concat()
-            }
-            false => documents::value(record, &head, &self.root)?,
-        };
-        Ok((key.into(), value))
-    }
-}
-
-async fn sort(input: Input, reading: Reading, options: &Options) -> Result<Entries, Error> {
-    let inputs = Inputs::find(&[input], options, &Monitor::default()).await?;
-    let mut chunks = inputs.read(None, move |cut| {
-        let reading = reading.clone();
-        Some(move || entries(&cut, &reading))
-    });
-    let mut sorter = Sorter::default();
-    while let Some(chunk) = chunks.try_next().await? {
-        let chunk = chunk?;
-        let add = move || {
-            chunk.iter().try_for_each(|(key, value)| sorter.push(key, value)).map(|()| sorter)
-        };
-        sorter = tokio::task::spawn_blocking(add)
-            .await
-            .expect("sorting does not panic")
-            .map_err(no_room)?;
-    }
-    tokio::task::spawn_blocking(|| sorter.finish())
-        .await
-        .expect("sorting does not panic")
-        .map_err(no_room)
-}
-
-fn no_room(cause: io::Error) -> Error {
-    Error::file(format!("{} (TMPDIR names another folder)", std::env::temp_dir().display()))(cause)
-}
-
-fn entries(cut: &Cut, reading: &Reading) -> Result<Vec<Entry>, Error> {
-    let mut entries = Vec::with_capacity(cut.block.count() as usize);
-    cut.block.decode(&mut |line, record| {
-        let entry =
-            record.map_err(|unparsed| unparsed.cause).and_then(|record| reading.entry(record));
-        entries.push(
-            entry.map_err(|cause| Error::file(format!("{}:{line}", cut.name))(malformed(cause))),
-        );
-    });
-    entries.into_iter().collect()
-}
-
-/// All that one side has for a key.
-enum Content {
-    Document(Vec<u8>),
-    Row(rows::Row),
-}
-
-/// Takes the entries with this key, and gives what they leave.
-fn take(entries: &mut Peekable<Entries>, key: &[u8]) -> io::Result<Option<Content>> {
-    let mut content = None;
-    while let Some(entry) =
-        entries.next_if(|entry| entry.as_ref().map_or(true, |(next, _)| next == key))
-    {
-        let (_, value) = entry?;
-        content = match (value[0], content) {
-            (ROW, Some(Content::Row(row))) => row.after(&value[1..]).map(Content::Row),
-            (ROW, _) => rows::Row::default().after(&value[1..]).map(Content::Row),
-            _ => documents::exists(&value).then_some(Content::Document(value)),
-        };
-    }
-    Ok(content)
-}
-
-fn compare(
-    sorted: Vec<Entries>,
-    monitor: &Monitor,
-    mut each: impl FnMut(Difference) -> Result<(), Error>,
-) -> Result<Verified, Error> {
-    let (mut sides, mut counts) =
-        (Vec::from_iter(sorted.into_iter().map(Iterator::peekable)), Verified::default());
-    // An error takes the least key, and so is met at once.
-    let next_key = |side: &mut Peekable<Entries>| {
-        side.peek().map(|entry| entry.as_ref().map_or(Vec::new(), |(key, _)| key.clone()))
-    };
-    while let Some(key) = sides.iter_mut().filter_map(next_key).min() {
-        if counts.read % 1024 == 0 && monitor.interrupt.is_cancelled() {
-            return Err(Error::Interrupted);
-        }
-        let [first, second] = [0, 1].map(|side| take(&mut sides[side], &key));
-        let key = || row_key_text(&key);
-        let differs = |found: Option<_>| {
-            found.map(|(field, first, second)| Difference::Differs {
-                key: key(),
-                field,
-                first,
-                second,
-            })
-        };
-        let difference = match (first.map_err(no_room)?, second.map_err(no_room)?) {
-            (None, None) => continue,
-            (Some(_), None) => Some(Difference::Missing(key())),
-            (None, Some(_)) => Some(Difference::Extra(key())),
-            (Some(Content::Document(first)), Some(Content::Document(second))) => {
-                differs(documents::difference(&first, &second))
-            }
-            (Some(Content::Row(first)), Some(Content::Row(second))) => {
-                differs(first.difference(&second))
-            }
-            _ => return Err(Error::Usage("documents cannot be compared with rows".into())),
-        };
-        counts.read += 1;
-        *match difference {
-            None => &mut counts.same,
-            Some(Difference::Missing(_)) => &mut counts.missing,
-            Some(Difference::Extra(_)) => &mut counts.extra,
-            Some(Difference::Differs { .. }) => &mut counts.different,
-        } += 1;
-        difference.map_or(Ok(()), &mut each)?;
-    }
-    Ok(counts)
 }

@@ -42,10 +42,12 @@ impl Row {
                     }
                 }
                 Mutation::DeleteFromColumn(column) => {
-                    let versions =
-                        self.0.entry((column.family_name, column.column_qualifier)).or_default();
                     let only = column.time_range.map(|range| range.start_timestamp_micros as u64);
-                    versions.retain(|&time, _| only.is_some_and(|only| only != time));
+                    let name = (column.family_name, column.column_qualifier);
+                    if let (Some(mut versions), Some(only)) = (self.0.remove(&name), only) {
+                        versions.remove(&only);
+                        self.0.extend((!versions.is_empty()).then_some((name, versions)));
+                    }
                 }
                 Mutation::DeleteFromFamily(family) => {
                     self.0.retain(|(name, _), _| *name != family.family_name)
@@ -54,7 +56,6 @@ impl Row {
                 Mutation::MergeToCell(_) => unreachable!("no record spells one"),
             }
         }
-        self.0.retain(|_, versions| !versions.is_empty());
         (!self.0.is_empty()).then_some(self)
     }
 

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use futures::TryStreamExt;
 
-use super::sorter::{Sorter, read_item, write_item};
+use crate::job::sorter::{Sorter, read_item, write_item};
 use crate::read::key_text;
 use crate::{Error, Scan};
 
