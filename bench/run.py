@@ -43,6 +43,11 @@ class Store:
     key_field: str
     record: Callable[[random.Random], inputs.Record]
 
+    @property
+    def elsewhere(self) -> str:
+        """The same address in another project."""
+        return self.address.replace("://p/", "://q/")
+
 
 FIRESTORE = Store("fs", "firestore://p/orders", "__name__", inputs.document)
 FLAT = Store("fs", "firestore://p/orders", "__name__", inputs.flat_document)
@@ -91,6 +96,10 @@ ROWS = {
     "bt-export": Row(BIGTABLE, "export"),
     "fs-export-paced": Row(FIRESTORE, "export", peers=("rust",), stream_rate=4000, share=0.2),
     "bt-export-paced": Row(BIGTABLE, "export", peers=("rust",), stream_rate=4000, share=0.2),
+    "fs-copy": Row(FIRESTORE, "copy", peers=("export+import",)),
+    "bt-copy": Row(BIGTABLE, "copy", peers=("export+import",)),
+    "fs-verify": Row(FIRESTORE, "verify", peers=()),
+    "bt-verify": Row(BIGTABLE, "verify", peers=()),
     "csv": in_format(".csv", store=FLAT),
     "bt-csv": in_format(".csv", store=BIGTABLE),
     "managed": in_format(".overall_export_metadata", write_managed),
@@ -116,8 +125,19 @@ class Program:
 
 
 def firehaul(row: Row, file: Path) -> Command:
-    ends = (file, row.store.address) if row.verb == "import" else (row.store.address, file)
-    return [RELEASE / "firehaul", row.verb, *ends, "--json"]
+    address = row.store.address
+    ends: dict[str, Command] = {
+        "import": (file, address),
+        "export": (address, file),
+        "copy": (address, row.store.elsewhere),
+        "verify": (address, address),
+    }
+    return [RELEASE / "firehaul", row.verb, *ends[row.verb], "--json"]
+
+
+def export_then_import(row: Row, file: Path) -> Command:
+    script = '"$0" export "$1" "$2" && "$0" import "$2" "$3"'
+    return ["sh", "-c", script, RELEASE / "firehaul", row.store.address, file, row.store.elsewhere]
 
 
 PIP: Command = [PYTHON / ".venv/bin/pip", "install", "--quiet"]
@@ -137,6 +157,7 @@ def in_memory(name: str, *install: Command, share: float = 1) -> Program:
 PROGRAMS = {
     "firehaul": Program(firehaul),
     "jsonl": Program(firehaul),
+    "export+import": Program(export_then_import),
     "floor": Program(lambda _, file: [RELEASE / "bench-floor", file]),
     "rust": Program(lambda row, file: [RELEASE / "bench-peer", row.job, file]),
     "node": Program(
@@ -171,7 +192,8 @@ class Bench:
         self.orders, self.answers, self.folder = server.stdin, server.stdout, folder
         address = self.answers.readline().strip()
         hosts = {"FIRESTORE_EMULATOR_HOST": address, "BIGTABLE_EMULATOR_HOST": address}
-        self.environment = os.environ | LOOPBACK_ONLY | hosts | {"XDG_STATE_HOME": str(folder)}
+        folders = {"XDG_STATE_HOME": str(folder), "TMPDIR": str(folder)}
+        self.environment = os.environ | LOOPBACK_ONLY | hosts | folders
         # Reads are answered with copies of the first request's records.
         for store in (FIRESTORE, BIGTABLE):
             self.measure(Row(store, "import"), "rust", 500)
@@ -202,7 +224,13 @@ class Bench:
         if PROGRAMS[program].times_itself:
             seconds, cpu_seconds = map(float, (self.folder / "log").read_text().split()[-2:])
         written, read = self.reset_server()
-        counts = {"written": written} if imports else {"read": read, "saved": take_lines(file)}
+        counts: dict[str, float] = {}
+        if row.verb in ("import", "copy"):
+            counts["written"] = written
+        if not imports:
+            counts["read"] = read / 2 if row.verb == "verify" else read
+        if row.verb == "export" or program == "export+import":
+            counts["saved"] = take_lines(file)
         if set(counts.values()) != {records}:
             sys.exit(f"{row.job}: {program} was to move {records} records, but {counts}")
         return Result(records, records / seconds, cpu_seconds / records * 1e6, peak_mib)
@@ -248,7 +276,7 @@ def take_lines(path: Path) -> int:
 
 
 def build(programs: list[str]) -> None:
-    needs_command = {"firehaul", "jsonl"} & set(programs)
+    needs_command = {"firehaul", "jsonl", "export+import"} & set(programs)
     packages = ["-p", "firehaul-bench", *(["-p", "firehaul-cli"] if needs_command else [])]
     steps = dict.fromkeys(tuple(step) for name in programs for step in PROGRAMS[name].install)
     for step in [["cargo", "build", "--release", *packages], *steps]:
