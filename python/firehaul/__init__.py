@@ -4,6 +4,16 @@
 table. `firehaul.worker` is for connectors, whose tasks share one writer in each process.
 """
 
+from firehaul._jobs import (
+    Difference,
+    JobOptions,
+    Verification,
+    VerifyOptions,
+    copy,
+    delete,
+    update,
+    verify,
+)
 from firehaul._limit import Permit, RateLimiter, rate_limited
 from firehaul._native import VERSION
 from firehaul._options import ConnectionOptions, QosOptions, ReadOptions, WriteOptions
@@ -45,12 +55,14 @@ __all__ = [
     "AsyncWriter",
     "ClosedError",
     "ConnectionOptions",
+    "Difference",
     "FailedWritesError",
     "FirehaulError",
     "FirestoreReader",
     "GaveUpError",
     "GeoPoint",
     "Increment",
+    "JobOptions",
     "Maximum",
     "Minimum",
     "Permit",
@@ -64,11 +76,17 @@ __all__ = [
     "Summary",
     "UsageError",
     "Vector",
+    "Verification",
+    "VerifyOptions",
     "WriteFailure",
     "WriteOptions",
     "WriteSuccessSummary",
     "Writer",
+    "copy",
+    "delete",
     "rate_limited",
     "read",
+    "update",
+    "verify",
     "write",
 ]

@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any, Self, final
 
 from firehaul._outcomes import WriteFailure
@@ -6,6 +7,7 @@ from firehaul._outcomes import WriteFailure
 __all__ = [
     "VERSION",
     "Pending",
+    "RawJob",
     "RawLimiter",
     "RawPermit",
     "RawReader",
@@ -91,6 +93,22 @@ class RawReader:
     def __new__(cls, target: Target, qos: dict[str, Any]) -> Self: ...
     def name(self, path: str) -> str: ...
     def call(self, method: str, request: bytes, at: str | None) -> RawStream: ...
+
+@final
+class RawJob:
+    def __new__(
+        cls,
+        verb: str,
+        ends: Sequence[Target | str | PathLike[str]],
+        selection: dict[str, Any],
+        qos: dict[str, Any],
+        keywords: dict[str, Any],
+    ) -> Self: ...
+    def end(self) -> Pending: ...
+    def interrupt(self) -> None: ...
+    def take_events(self) -> list[Any]: ...
+    def counts(self) -> dict[str, Any]: ...
+    def can_resume(self) -> bool: ...
 
 @final
 class RawLimiter:

@@ -16,6 +16,8 @@ class Summary:
     unsent: int
     retries: int
     seconds: float
+    skipped: int = 0
+    """Records that a job's filter dropped or left unchanged. They are outside `read`."""
 
 
 @dataclass(frozen=True, slots=True)

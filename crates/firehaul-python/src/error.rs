@@ -9,7 +9,7 @@ use crate::output::Converter;
 
 /// The library's messages name flags, and Python has keywords.
 fn reword(message: impl ToString) -> String {
-    const KEYWORDS: [&str; 16] = [
+    const KEYWORDS: [&str; 19] = [
         "app-profile",
         "at",
         "create-table",
@@ -17,10 +17,13 @@ fn reword(message: impl ToString) -> String {
         "family",
         "give-up-after",
         "group",
+        "jq",
         "latest",
         "limit",
         "order-by",
+        "overwrite",
         "prefix",
+        "resume",
         "select",
         "shallow",
         "start",

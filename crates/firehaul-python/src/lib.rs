@@ -6,6 +6,7 @@
 mod credentials;
 mod error;
 mod input;
+mod jobs;
 mod limiter;
 mod options;
 mod output;
@@ -28,6 +29,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         input::to_json,
+        jobs::RawJob,
         limiter::{RawLimiter, RawPermit},
         options::Target,
         reads::{RawReader, RawScan, RawStream},
