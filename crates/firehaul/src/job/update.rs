@@ -193,6 +193,13 @@ fn change_field(difference: &mut Record, (name, old, new): Changed<'_>) -> Resul
             changes(old, new).try_for_each(|change| change_field(difference, change))?;
             difference.end();
         }
+        // A merge would add to the typed value's own fields.
+        (None, Some(fields), Some(new))
+            if !fields.is_empty()
+                && old.is_some_and(|old| matches!(old.value(), Value::Map(_))) =>
+        {
+            return Err(new.invalid("cannot go from a vector to a map at once; remove it first"));
+        }
         (.., Some(new)) => difference.push(name, new.value()),
         (.., None) => difference.push_removal(name),
     }

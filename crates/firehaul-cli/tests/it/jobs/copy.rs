@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use firehaul::Filter;
 use firehaul_sandbox::Action;
 use serde_json::json;
 
@@ -137,12 +138,9 @@ fn a_filter_that_fails_costs_that_record_and_says_why() {
         [1, 1, 0, 0]
     );
     scene.run("import dead.jsonl firestore://q/users").exits(1);
-    for (filter, why) in [
-        (".missing", "not a record"),
-        (".,.", "more than one"),
-        ("halt", "halted"),
-        (".a.b = 1", ".a //= {}"),
-    ] {
+    for (filter, why) in
+        [(".missing", "not a record"), (".,.", "more than one"), ("halt", "halted")]
+    {
         assert_eq!(scene.with_jq(&copy, filter).exits(3).says(why).counts(), [0, 2, 0, 0]);
     }
     scene.with_jq(&format!("export {USERS}"), ".n += 1").exits(1).says("\"b\": the filter failed");
@@ -189,4 +187,33 @@ fn a_version_1_checkpoint_of_a_copy_still_resumes() {
     let copy = format!("copy {USERS} firestore://q/users --json --checkpoint saved --resume");
     assert_eq!(scene.run(&copy).exits(0).counts(), [5, 0, 0, 0]);
     assert_eq!(scene.names("firestore://q/users"), ["2", "3", "4"]);
+}
+
+/// Each result is the one that jq gives.
+#[test]
+fn assignments_make_the_maps_they_need_and_touch_nothing_else() {
+    let before = json!({"n": null, "m": {"x": 1}, "l": [1, 2, 3, 4]});
+    let cases = [
+        (".a.b.c = 1", json!({"a": {"b": {"c": 1}}})),
+        (".n.b += 1 | .m.y.z //= 2", json!({"n": {"b": 1}, "m": {"x": 1, "y": {"z": 2}}})),
+        (r#"setpath(["a", "b"]; 1)"#, json!({"a": {"b": 1}})),
+        (
+            "def f: .a.b = 1; if true then {} + f | .m |= (.p.q = 2) end",
+            json!({"a": {"b": 1}, "m": {"x": 1, "p": {"q": 2}}}),
+        ),
+        (".a = null", json!({"a": null})),
+        ("del(.a.b, .n.b, .a.b?, .a[]?)", json!({})),
+        (".a[]? |= 1 | (.s | strings) |= ascii_downcase", json!({})),
+        ("del(.l[2, 0])", json!({"l": [2, 4]})),
+        ("del(.l[] | select(. < 4)) | .m[] += 1", json!({"l": [4], "m": {"x": 2}})),
+        (".l[1:3] = [0] | .l[-1] = 9", json!({"l": [1, 0, 9]})),
+        ("(.. | numbers) *= 2", json!({"m": {"x": 2}, "l": [2, 4, 6, 8]})),
+    ];
+    for (filter, changed) in cases {
+        let mut expected = before.clone();
+        expected.as_object_mut().unwrap().extend(changed.as_object().unwrap().clone());
+        let record = before.to_string().parse().unwrap();
+        let found = filter.parse::<Filter>().unwrap().apply(&record).unwrap().unwrap();
+        assert_eq!(found.to_string().parse::<serde_json::Value>().unwrap(), expected, "{filter}");
+    }
 }

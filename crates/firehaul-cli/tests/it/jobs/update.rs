@@ -184,3 +184,10 @@ fn a_version_1_checkpoint_of_an_update_still_resumes() {
     let numbers: Vec<_> = scene.exported(USERS).iter().map(|one| one["n"].clone()).collect();
     assert_eq!(numbers, [1, 1, 1, 2, 2]);
 }
+
+#[test]
+fn a_map_is_not_merged_into_the_vector_that_it_replaces() {
+    let scene = Scene::new();
+    scene.seed(USERS, [json!({"__name__": "a", "v": {"__type__": "__vector__", "value": [1.0]}})]);
+    scene.with_jq(&format!("update {USERS} --yes"), ".v = {x: 1}").exits(1).says("remove it first");
+}

@@ -1,5 +1,7 @@
 //! jq filters over records.
 
+mod assignment;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -7,6 +9,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jaq_core::data::JustLut;
+use jaq_core::load::parse::Def;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Vars};
 use jaq_json::{Num, Val};
@@ -35,32 +38,44 @@ impl FromStr for Filter {
     type Err = Error;
 
     fn from_str(code: &str) -> Result<Self, Error> {
-        let wrong = |cause: String| Error::Usage(format!("the filter {} {cause}", Quoted(code)));
-        let definitions = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
-        let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
-        let arena = Arena::default();
-        let modules =
-            Loader::new(definitions).load(&arena, File { code, path: () }).map_err(|errors| {
-                let (expected, rest) = match &errors[0].1 {
-                    load::Error::Lex(errors) => (errors[0].0.as_str(), errors[0].1),
-                    load::Error::Parse(errors) => (errors[0].0.as_str(), errors[0].1),
-                    load::Error::Io(_) => return wrong("cannot import modules".into()),
-                };
-                wrong(format!(
-                    "is not jq: expected {expected} at {}",
-                    if rest.is_empty() { "its end".into() } else { Quoted(rest).to_string() }
-                ))
-            })?;
-        let compiled =
-            Compiler::default().with_funs(functions).compile(modules).map_err(|errors| {
-                let (name, kind) = &errors[0].1[0];
-                wrong(format!(
-                    "names the unknown {} {name}; a field starts with a dot, and text needs quotes",
-                    kind.as_str()
-                ))
-            })?;
-        Ok(Self { code: code.into(), compiled: Arc::new(compiled) })
+        // The text as it was given has the errors that its author can act on.
+        compile(Vec::new(), code)
+            .and_then(|_| {
+                let definitions = assignment::definitions(code).ok_or("cannot be a module")?;
+                compile(definitions, assignment::MAIN)
+            })
+            .map(|compiled| Self { code: code.into(), compiled: Arc::new(compiled) })
+            .map_err(|cause| Error::Usage(format!("the filter {} {cause}", Quoted(code))))
     }
+}
+
+fn compile<'s>(
+    own: Vec<Def<&'s str>>,
+    code: &'s str,
+) -> Result<jaq_core::Filter<JustLut<Val>>, String> {
+    let mut definitions: Vec<Def<&str>> =
+        Vec::from_iter(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
+    definitions.extend(own);
+    let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
+    let arena = Arena::default();
+    let modules =
+        Loader::new(definitions).load(&arena, File { code, path: () }).map_err(|errors| {
+            let (expected, rest) = match &errors[0].1 {
+                load::Error::Lex(errors) => (errors[0].0.as_str(), errors[0].1),
+                load::Error::Parse(errors) => (errors[0].0.as_str(), errors[0].1),
+                load::Error::Io(_) => return "cannot import modules".into(),
+            };
+            let place = if rest.is_empty() { "its end".into() } else { Quoted(rest).to_string() };
+            format!("is not jq: expected {expected} at {place}")
+        })?;
+    let compiler = Compiler::default().with_funs(functions.chain([assignment::function()]));
+    compiler.compile(modules).map_err(|errors| {
+        let (name, kind) = &errors[0].1[0];
+        format!(
+            "names the unknown {} {name}; a field starts with a dot, and text needs quotes",
+            kind.as_str()
+        )
+    })
 }
 
 impl fmt::Display for Filter {
@@ -76,7 +91,9 @@ impl Filter {
         let context = Ctx::<JustLut<Val>>::new(&self.compiled.lut, Vars::new([]));
         let mut results = self.compiled.id.run((context, object(record.fields()))).map(|result| {
             result.map_err(|stop| match stop.get_err() {
-                Ok(error) => failed(&error.to_string()),
+                Ok(error) => {
+                    Invalid::new(format!("the filter failed: {}", Quoted(&error.to_string())))
+                }
                 Err(_) => Invalid::new("the filter halted"),
             })
         });
@@ -98,17 +115,6 @@ impl Filter {
         fields.iter().try_for_each(|(key, value)| push(&mut result, text(key)?, value))?;
         Ok(Some(result))
     }
-}
-
-fn failed(cause: &str) -> Invalid {
-    // Unlike jq, jaq does not make the maps on the way to a field that is set.
-    let advice = match cause.starts_with("cannot use null as iterable") {
-        true => {
-            "; where a map may be missing, write .a //= {} | .a.b = 1, or if .a then del(.a.b) end"
-        }
-        false => "",
-    };
-    Invalid::new(format!("the filter failed: {}{advice}", Quoted(cause)))
 }
 
 fn object(fields: Fields<'_>) -> Val {
