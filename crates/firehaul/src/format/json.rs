@@ -250,36 +250,63 @@ pub(crate) fn write_object<'a>(fields: impl Iterator<Item = Field<'a>>, out: &mu
 
 type Written = Result<(), std::collections::TryReserveError>;
 
-fn object<'a>(fields: impl Iterator<Item = Field<'a>>, json: &mut JsonWriter<'_>) -> Written {
-    json.start_object()?;
-    for field in fields {
-        json.write_key(field.key())?;
-        value(field, json)?;
-    }
-    json.end_object()
+// Each level writes through a writer of its own, whose position can then stay in a register.
+#[inline(never)]
+fn object<'a>(fields: impl Iterator<Item = Field<'a>>, outer: &mut JsonWriter<'_>) -> Written {
+    within(outer, |json| {
+        json.start_object()?;
+        for field in fields {
+            json.write_key(field.key())?;
+            value(field, json)?;
+        }
+        json.end_object()
+    })
 }
 
-fn array(items: Fields<'_>, json: &mut JsonWriter<'_>) -> Written {
-    json.start_array()?;
-    for item in items {
-        value(item, json)?;
-    }
-    json.end_array()
+#[inline(never)]
+fn array(items: Fields<'_>, outer: &mut JsonWriter<'_>) -> Written {
+    within(outer, |json| {
+        json.start_array()?;
+        for item in items {
+            value(item, json)?;
+        }
+        json.end_array()
+    })
 }
 
-#[inline]
+#[inline(always)]
+fn within(
+    json: &mut JsonWriter<'_>,
+    write: impl FnOnce(&mut JsonWriter<'_>) -> Written,
+) -> Written {
+    let (mut inner, position) = json.split();
+    write(&mut inner)?;
+    *position = inner.position();
+    Ok(())
+}
+
+/// The commonest values are written in the loop, with no call.
+#[inline(always)]
 fn value(field: Field<'_>, json: &mut JsonWriter<'_>) -> Written {
+    match field.value() {
+        Value::Str(text) => json.write_str(text),
+        Value::Int(value) => json.write_i64(value),
+        Value::Map(fields) => within(json, |json| object(fields, json)),
+        Value::Array(items) => within(json, |json| array(items, json)),
+        _ => within(json, |json| rarer_value(field, json)),
+    }
+}
+
+#[inline(never)]
+fn rarer_value(field: Field<'_>, json: &mut JsonWriter<'_>) -> Written {
     match field.value() {
         Value::Null => json.write_null(),
         Value::Bool(value) => json.write_bool(value),
-        Value::Int(value) => json.write_i64(value),
         Value::Double(value) => match field.digits() {
             Some(digits) => json.write_raw(digits),
             None => double(value, json),
         },
-        Value::Str(text) => json.write_str(text),
-        Value::Map(fields) => object(fields, json),
-        Value::Array(items) => array(items, json),
+        Value::Str(_) | Value::Int(_) | Value::Map(_) | Value::Array(_) => value(field, json),
         Value::Bytes(bytes) => {
             tagged("__bytes__", json, |json| json.write_str(&STANDARD.encode(bytes)))
         }
