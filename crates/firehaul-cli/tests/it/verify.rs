@@ -204,3 +204,16 @@ fn sides_larger_than_memory_holds_are_compared_in_any_order() {
     let found = differences(&first, &second);
     assert!(found.len() == 1 && found[0].starts_with("differs\t7\ttext\t"), "{found:?}");
 }
+
+#[test]
+fn a_file_is_read_as_an_import_into_the_other_side_would_read_it() {
+    let scene = Scene::new();
+    scene.write("rows.json", r#"{"r1":{"cf":{"q":"a"}},"r2":{"cf":{"q":"b"}}}"#);
+    scene.write("rows.csv", "id,price\nr1,1.50\nr2,\n");
+    for (file, table, flags) in
+        [("rows.json", TABLE, ""), ("rows.csv", "bigtable://p/i/u", "--id id --family cf")]
+    {
+        scene.run(&format!("import {file} {table} {flags}")).exits(0);
+        scene.run(&format!("verify {file} {table} {flags}")).exits(0).says("2 keys");
+    }
+}

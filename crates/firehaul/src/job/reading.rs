@@ -141,7 +141,12 @@ impl Inputs {
                 }),
                 on_note: self.options.on_note.clone(),
             };
-            let unreadable = |cause| Error::file(&*name)(cause);
+            // Wrong usage promises that nothing was done, which no longer holds after an earlier input.
+            let is_first = records == 0;
+            let unreadable = |cause: std::io::Error| match is_first {
+                true => Error::file(&*name)(cause),
+                false => Error::File { path: name.to_string(), cause: Arc::new(cause) },
+            };
             for block in self
                 .options
                 .formats

@@ -18,6 +18,8 @@ use crate::{Database, Error, Invalid, Op, Record, Rules, Selection, Value};
 pub(super) struct Reading {
     /// Unknown when both sides are files.
     is_table: Option<bool>,
+    /// A file is read as an import into this would read it.
+    store: Option<Database>,
     /// What relative references are relative to. They follow the data, so it is the second side's, if it has one.
     root: String,
     rules: Rules,
@@ -36,12 +38,13 @@ impl Reading {
         selection: &Selection,
         rules: &Rules,
     ) -> Result<Self, Error> {
-        let (mut is_table, mut root) = (None, String::new());
+        let (mut is_table, mut store, mut root) = (None, None, String::new());
         for side in sides {
             let Side::Store(database) = side else { continue };
             if let Database::Firestore(store) = database {
                 root = store.root().into();
             }
+            store = Some(database.clone());
             let is_one = matches!(database, Database::Bigtable(_));
             if is_table.replace(is_one) == Some(!is_one) {
                 return Err(Error::Usage("documents cannot be compared with rows".into()));
@@ -61,6 +64,7 @@ impl Reading {
         }
         Ok(Self {
             is_table,
+            store,
             root,
             rules: rules.clone(),
             flat_rules: Rules { family, ..rules.clone() },
@@ -102,8 +106,10 @@ pub(super) async fn sort(
     options: &Options,
     count: &AtomicU64,
 ) -> Result<Entries, Error> {
-    let inputs = Inputs::find(&[input], options, &Monitor::default()).await?;
-    let mut chunks = inputs.read(None, move |cut| {
+    let options = Options { rules: reading.flat_rules.clone(), ..options.clone() };
+    let store = reading.store.clone();
+    let inputs = Inputs::find(&[input], &options, &Monitor::default()).await?;
+    let mut chunks = inputs.read(store.as_ref(), move |cut| {
         let reading = reading.clone();
         Some(move || entries(&cut, &reading))
     });
