@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import Mock
 
 import cloudpickle
 import firehaul
@@ -17,7 +18,11 @@ import firehaul.flink
 import pytest
 from pyflink.common import Configuration, Row, RowKind
 from pyflink.common.time import Instant
-from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.datastream import AsyncDataStream, StreamExecutionEnvironment
+from pyflink.datastream.async_retry_strategies import NO_RETRY_STRATEGY
+from pyflink.datastream.functions import AsyncFunctionDescriptor
+from pyflink.fn_execution.datastream.process.async_function.operation import AsyncOperation
+from pyflink.fn_execution.flink_fn_execution_pb2 import UserDefinedDataStreamFunction
 from pyflink.table import StreamTableEnvironment
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -172,6 +177,33 @@ def test_no_checkpoint_passes_a_write_that_is_unanswered_or_failed(sandbox, tmp_
             until(lambda: False)
 
 
+def test_a_failure_that_is_over_before_the_bundle_ends_still_fails_it(
+    sandbox, tmp_path, monkeypatch
+):
+    """A job cannot be made to pause just there, so this drives the worker's operation itself."""
+    wait = Mock()
+    monkeypatch.setattr(AsyncDataStream, "ordered_wait", wait)
+    stream = environment(tmp_path).from_collection([{}])
+    firehaul.flink.write(stream, "firestore://p/c", ordering_mode="none")
+    call = AsyncFunctionDescriptor(
+        *wait.call_args.args[1:], NO_RETRY_STRATEGY, AsyncFunctionDescriptor.OutputMode.ORDERED
+    )
+    function = UserDefinedDataStreamFunction(payload=cloudpickle.dumps(call))
+    function.runtime_context.number_of_parallel_subtasks = 1
+    operation = AsyncOperation(function, None)
+    operation.set_output_processor(Mock(process_outputs=lambda _, results: list(results)))
+    operation.open()
+    try:
+        operation.process_element(Mock(), (0, 0, {"no": "key"}))
+        while operation._exception is None:
+            time.sleep(0.01)
+        time.sleep(0.2)
+        with pytest.raises(Exception, match="1 write failed"):
+            operation.finish()
+    finally:
+        operation.close()
+
+
 def test_keys_keep_their_order_within_one_budget_and_failures_are_a_stream(
     sandbox, meter, tmp_path
 ):
@@ -207,8 +239,9 @@ def test_two_subtasks_hold_nine_tenths_of_the_capacity(sandbox, meter, tmp_path)
     )
     env.execute()
     assert sandbox.stats()["applied"] == count
-    # The first second's worth was saved up before the job began.
-    share = (count - capacity) / (meter.rises[-1][0] - meter.rises[0][0]) / capacity
+    # From when the saved-up second is spent, and while neither can have finished its half.
+    meter.rises[:] = [rise for rise in meter.rises if 2 * capacity <= rise[1] <= 0.47 * count]
+    share = meter.rate() / capacity
     print(f"{share:.1%} of the capacity")
     assert share >= 0.9
 

@@ -190,8 +190,9 @@ def test_two_executors_hold_nine_tenths_of_the_capacity(spark, sandbox, meter):
     frame = spark.range(0, count, numPartitions=2)
     save(frame, "firestore://p/users", id="id", emulator=sandbox.address)
     assert sandbox.stats()["applied"] == count
-    # The first second's worth was saved up before the job began.
-    share = (count - capacity) / (meter.rises[-1][0] - meter.rises[0][0]) / capacity
+    # From when the saved-up second is spent, and while neither can have finished its half.
+    meter.rises[:] = [rise for rise in meter.rises if 2 * capacity <= rise[1] <= 0.47 * count]
+    share = meter.rate() / capacity
     print(f"{share:.1%} of the capacity")
     assert share >= 0.9
 
