@@ -129,7 +129,7 @@ def numbered_job(address, folder, is_fatal):
     with pipeline(*TWO_PROCESSES) as job:
         (
             job
-            | beam.Create(range(600))
+            | beam.Create(range(400))
             | beam.Map(lambda n: TimestampedValue({"n": n}, n))
             | beam.WindowInto(FixedWindows(1))
             | connector.WriteToFirestore(address, auto_id=True, id_seed="job 1", rate=100)
@@ -157,12 +157,12 @@ def test_a_killed_worker_loses_nothing_acknowledged_and_a_rerun_keeps_the_ids(
             os.killpg(job.pid, signal.SIGKILL)
         job.wait()
     before, acknowledged = stored(), set(Tap(first))
-    assert 30 <= len(acknowledged) <= len(before) < 600
+    assert 30 <= len(acknowledged) <= len(before) < 400
     assert acknowledged <= set(before.values())
 
     numbered_job(address, tmp_path / "second", False)
     after = stored()
-    assert sorted(after.values()) == list(range(600))
+    assert sorted(after.values()) == list(range(400))
     assert before.items() <= after.items()
 
 
@@ -184,7 +184,9 @@ def test_two_workers_share_one_ramp_up_budget(meter, tmp_path):
 
 
 def test_two_workers_hold_nine_tenths_of_the_capacity(sandbox, meter, tmp_path):
-    capacity, count = 200, 4000
+    # When one worker ends, the other takes some 8 s to find the freed capacity. That loses up to
+    # a fifth of a 20 s job, so this one lasts 70 s.
+    capacity, count = 200, 14_000
     sandbox.configure(capacity=capacity)
     result = load(count, tmp_path)
     # The first second's worth was saved up before the job began.
