@@ -230,7 +230,7 @@ def test_keys_keep_their_order_within_one_budget_and_failures_are_a_stream(
     assert meter.rate() < 650
 
 
-def test_two_subtasks_hold_nine_tenths_of_the_capacity(sandbox, meter, tmp_path):
+def test_two_subtasks_hold_nine_tenths_of_the_capacity_while_both_write(sandbox, meter, tmp_path):
     capacity, count = 200, 4000
     sandbox.configure(capacity=capacity)
     env = environment(tmp_path)

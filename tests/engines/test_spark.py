@@ -184,7 +184,7 @@ def test_two_executors_share_one_ramp_up_budget(spark, sandbox, meter):
     assert meter.rate() < 650
 
 
-def test_two_executors_hold_nine_tenths_of_the_capacity(spark, sandbox, meter):
+def test_two_executors_hold_nine_tenths_of_capacity_while_both_write(spark, sandbox, meter):
     capacity, count = 200, 4000
     sandbox.configure(capacity=capacity)
     frame = spark.range(0, count, numPartitions=2)

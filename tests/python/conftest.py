@@ -1,20 +1,10 @@
-"""A sandbox for each test, and a way to run a program of its own against it."""
+"""A way to run a program of its own against the sandbox."""
 
 import subprocess
 import sys
 import textwrap
 
-import firehaul
 import pytest
-
-
-@pytest.fixture
-def sandbox(monkeypatch):
-    """Both emulator variables point at it."""
-    with firehaul.Sandbox() as sandbox:
-        monkeypatch.setenv("FIRESTORE_EMULATOR_HOST", sandbox.address)
-        monkeypatch.setenv("BIGTABLE_EMULATOR_HOST", sandbox.address)
-        yield sandbox
 
 
 @pytest.fixture
