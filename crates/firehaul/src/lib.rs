@@ -3,7 +3,8 @@
 //! - To write from a program, open a [`Database`] and start a [`Writer`]. It takes `Serialize` types,
 //!   [`Record`]s, and the services' own messages in [`firestore::proto`] and [`bigtable::proto`].
 //! - To set the pace, the batches or the order, give it a [`QosBuilder`].
-//! - To load files as the command does, call [`job::import`].
+//! - To read, make a [`Scan`] of a [`Selection`], or use a [`firestore::Reader`] or a [`bigtable::Reader`].
+//! - To import, export, copy, update, delete or verify as the command does, see [`job`].
 //! - To call anything else at a bounded rate, use a [`RateLimiter`].
 //!
 //! Every record ends in exactly one way: written, failed, in doubt or unsent. Writes to one key land in the order

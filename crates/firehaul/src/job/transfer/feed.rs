@@ -21,8 +21,8 @@ use crate::{Database, Error, Part, Prepared, Record, Scan};
 /// How many documents or rows are read by key together.
 const KEYS_AT_ONCE: usize = 500;
 
-/// Up to this many pieces, each from its own range of keys, are dealt into the writer in turn.
-const RANGES_MIXED: usize = 16;
+/// Chunks from many ranges of keys are gathered up to this size, or for this long, and dealt into the writer in turn.
+const MIXED_BYTES: usize = 2 << 20;
 const MIXING_TIME: Duration = Duration::from_secs(1);
 
 /// A document that has lost this many races waits for the end of the scan, when it need not queue behind others.
@@ -154,8 +154,7 @@ impl Feed {
         chunks: BoxStream<'static, Result<Chunk, Error>>,
         conflicts: Option<mpsc::UnboundedReceiver<Conflict>>,
     ) -> Result<(), Error> {
-        let mut groups =
-            pin!(tokio_stream::StreamExt::chunks_timeout(chunks, RANGES_MIXED, MIXING_TIME));
+        let mut groups = pin!(gather(chunks));
         let mut conflicts = conflicts.unwrap_or_else(|| mpsc::unbounded_channel().1);
         let (mut lost, mut waiting) = (Vec::new(), Vec::new());
         loop {
@@ -167,7 +166,7 @@ impl Feed {
                     self.reread(&mut lost).await?;
                 }
                 group = groups.next() => match group {
-                    Some(group) => self.submit(group.into_iter().collect::<Result<_, _>>()?).await?,
+                    Some(group) => self.submit(group?).await?,
                     None => break,
                 },
             }
@@ -247,4 +246,29 @@ fn scattered(parts: Vec<Part>) -> Vec<Part> {
     let mut parts = Vec::from_iter(parts.into_iter().enumerate());
     parts.sort_by_key(|(index, _)| index.reverse_bits());
     parts.into_iter().map(|(_, part)| part).collect()
+}
+
+fn gather(
+    chunks: BoxStream<'static, Result<Chunk, Error>>,
+) -> impl futures::Stream<Item = Result<Vec<Chunk>, Error>> {
+    let size = |chunk: &Chunk| {
+        chunk
+            .items
+            .iter()
+            .map(|item| size_of::<Item>() + item.write.size() + item.json.len())
+            .sum::<usize>()
+    };
+    stream::try_unfold(chunks.fuse(), move |mut chunks| async move {
+        let Some(first) = chunks.try_next().await? else { return Ok(None) };
+        let (mut bytes, mut group, deadline) =
+            (size(&first), vec![first], tokio::time::Instant::now() + MIXING_TIME);
+        while bytes < MIXED_BYTES
+            && let Ok(Some(chunk)) = tokio::time::timeout_at(deadline, chunks.next()).await
+        {
+            let chunk = chunk?;
+            bytes += size(&chunk);
+            group.push(chunk);
+        }
+        Ok(Some((group, chunks)))
+    })
 }
