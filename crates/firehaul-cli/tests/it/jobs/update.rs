@@ -102,7 +102,8 @@ fn an_update_beside_a_writer_with_lost_replies_and_a_crash_raises_nothing_twice(
                 .start()
                 .unwrap();
         let mut added = vec![0; DOCUMENTS];
-        for id in (0..).map(|step| step * 37 % DOCUMENTS).take_while(|_| !stopped.load(Relaxed)) {
+        // Every fifth document is hot, and loses race after race, each with a chance of a lost reply.
+        for id in (0..).map(|step| step * 35 % DOCUMENTS).take_while(|_| !stopped.load(Relaxed)) {
             writer
                 .merge(&id.to_string(), &json!({"n": Transform::Increment(APPLICATION_STEP)}))
                 .await
