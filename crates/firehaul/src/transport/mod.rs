@@ -9,6 +9,7 @@ mod pool;
 mod project;
 mod replies;
 mod route;
+mod socket;
 
 use std::time::{Duration, Instant};
 
@@ -25,13 +26,13 @@ use tower::ServiceExt;
 use self::auth::Auth;
 use self::codec::{Outgoing, RawCodec};
 pub(crate) use self::fault::{Fate, Fault, retry_delay};
-pub(crate) use self::pool::Connector;
 use self::pool::Pool;
 pub(crate) use self::project::default_project;
 pub(crate) use self::replies::Replies;
 use self::replies::within;
 pub use self::route::Route;
 pub(crate) use self::route::Service;
+pub(crate) use self::socket::Connector;
 use crate::{Error, Settings, Status};
 
 /// How long a target that refuses connections gets to start listening.
@@ -106,7 +107,7 @@ impl Connection {
         let route = Route::Service(url);
         Ok(Self {
             chosen_by: None,
-            pool: Pool::new(&route, self.pool.connector.clone())?,
+            pool: Pool::new(&route, Some(self.pool.connector.clone()))?,
             auth: self.auth.clone(),
             contact: Mutex::new(Contact::NotTried),
             route,
@@ -204,7 +205,7 @@ impl Connection {
         if !is_endless {
             request.set_timeout(call.timeout);
         }
-        let deadline = now() + call.timeout;
+        let (started, deadline) = (now(), now() + call.timeout);
         let (channel, lease) = self.pool.lease();
         let channel = channel.map_response(without_error_page);
         let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(usize::MAX);
@@ -214,6 +215,7 @@ impl Connection {
         });
         match response.await {
             Ok(response) => {
+                lease.on_answer(started);
                 let (headers, stream, _) = response.into_parts();
                 Ok(Replies {
                     stream,
@@ -225,7 +227,14 @@ impl Connection {
                     _lease: lease,
                 })
             }
-            Err(status) => Err(Fault::of_call(status, &body, deadline, &grant)),
+            Err(status) => {
+                let fault = Fault::of_call(status, &body, deadline, &grant);
+                // A read that arrives late does no harm.
+                if !is_endless {
+                    lease.on_fault(&fault);
+                }
+                Err(fault)
+            }
         }
     }
 }

@@ -1,17 +1,17 @@
 //! As many connections as the streams in flight need.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::TryFutureExt;
-use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 use super::fault::causes;
-use super::{CLIENT, Route};
+use super::socket::{self, CONNECT_TIMEOUT, Connector, Resettable};
+use super::{CLIENT, Fate, Fault, Route};
 use crate::{Error, Status};
 
 /// Google's front ends allow 100, and queue the rest unseen while their deadlines run.
@@ -20,23 +20,37 @@ const STREAMS_PER_CONNECTION: usize = 50;
 /// What a stream may send ahead of its reader.
 const STREAM_WINDOW: u32 = 512 << 10;
 
-/// Opens a connection to a URL, in place of TCP.
-pub(crate) type Connector =
-    Arc<dyn Fn(String) -> BoxFuture<'static, std::io::Result<Box<dyn Io>>> + Send + Sync>;
-
-pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
 pub(super) struct Pool {
-    pub(super) connector: Option<Connector>,
+    pub(super) connector: Connector,
     endpoint: Endpoint,
     channels: Mutex<Vec<(Channel, Lease)>>,
 }
 
 /// Counts one stream against its connection while it lives.
 #[derive(Clone, Default)]
-pub(super) struct Lease(Arc<()>);
+pub(super) struct Lease(Arc<Health>);
+
+#[derive(Default)]
+struct Health {
+    /// When the latest request that has been answered was sent. TCP has delivered all that went before it.
+    delivered_until: Mutex<Option<Instant>>,
+    reset: CancellationToken,
+}
+
+impl Lease {
+    pub(super) fn on_answer(&self, sent: Instant) {
+        let mut delivered_until = self.0.delivered_until.lock();
+        *delivered_until = (*delivered_until).max(Some(sent));
+    }
+
+    /// Resets the connection if a request that timed out may still be in its socket.
+    pub(super) fn on_fault(&self, fault: &Fault) {
+        let is_silence = fault.fate == Fate::TimedOut && !fault.from_server;
+        if is_silence && *self.0.delivered_until.lock() <= fault.sent {
+            self.0.reset.cancel();
+        }
+    }
+}
 
 impl Pool {
     pub(super) fn new(route: &Route, connector: Option<Connector>) -> Result<Self, Error> {
@@ -59,15 +73,17 @@ impl Pool {
         let endpoint = endpoint
             .user_agent(CLIENT)
             .expect("the name is plain text")
-            .connect_timeout(Duration::from_secs(5))
+            .connect_timeout(CONNECT_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW)
             // Room for every stream, so that one that is not being read cannot hold up the others.
             .initial_connection_window_size(STREAM_WINDOW * (STREAMS_PER_CONNECTION as u32 + 1));
+        let connector = connector.unwrap_or_else(socket::tcp);
         Ok(Self { connector, endpoint, channels: Mutex::default() })
     }
 
     pub(super) fn lease(&self) -> (Channel, Lease) {
         let mut channels = self.channels.lock();
+        channels.retain(|(_, lease)| !lease.0.reset.is_cancelled());
         let streams = |(_, lease): &&(Channel, Lease)| Arc::strong_count(&lease.0) - 1;
         if let Some(free) = channels
             .iter()
@@ -76,13 +92,13 @@ impl Pool {
         {
             return free.clone();
         }
-        let channel = match self.connector.clone() {
-            None => self.endpoint.connect_lazy(),
-            Some(connect) => self.endpoint.connect_with_connector_lazy(tower::service_fn(
-                move |url: http::Uri| connect(url.to_string()).map_ok(TokioIo::new),
-            )),
-        };
-        let added = (channel, Lease::default());
+        let (connect, lease) = (self.connector.clone(), Lease::default());
+        let reset = lease.0.reset.clone();
+        let connector = tower::service_fn(move |url: http::Uri| {
+            let reset = reset.clone();
+            connect(url.to_string()).map_ok(|io| TokioIo::new(Resettable::new(io, reset)))
+        });
+        let added = (self.endpoint.connect_with_connector_lazy(connector), lease);
         channels.push(added.clone());
         added
     }
