@@ -1,0 +1,106 @@
+//! What only the crate can ask of a filter: several results, and stopping.
+
+use std::thread;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Filter;
+use crate::record::{Invalid, Record};
+
+fn filter(code: &str) -> Filter {
+    code.parse().unwrap()
+}
+
+/// The results as JSON, and how the run ended.
+fn run(code: &str, record: &str) -> (Vec<String>, Result<(), Invalid>) {
+    let mut results = Vec::new();
+    let end =
+        filter(code).run(&record.parse().unwrap(), &CancellationToken::new(), &mut |result| {
+            results.push(result.to_string());
+            Ok(())
+        });
+    (results, end)
+}
+
+#[test]
+fn each_result_is_emitted_in_turn() {
+    let (results, end) = run("{n: .l[]}", r#"{"l":[1,2,3]}"#);
+    assert_eq!(results, [r#"{"n":1}"#, r#"{"n":2}"#, r#"{"n":3}"#]);
+    assert_eq!(end, Ok(()));
+}
+
+#[test]
+fn a_result_that_is_refused_ends_the_run_and_is_not_emitted() {
+    let (results, end) = run(r#"., {t: {__timestamp__: "2024-01-31"}}, ."#, "{}");
+    assert_eq!(results, ["{}"]);
+    assert!(end.unwrap_err().to_string().contains("must be an RFC 3339 time"));
+}
+
+#[test]
+fn an_error_from_emit_ends_an_endless_filter_at_once() {
+    let mut calls = 0;
+    let end = filter("repeat(.)").run(&Record::new(), &CancellationToken::new(), &mut |_| {
+        calls += 1;
+        if calls < 3 { Ok(()) } else { Err(Invalid::new("enough")) }
+    });
+    assert_eq!((calls, end), (3, Err(Invalid::new("enough"))));
+}
+
+#[test]
+fn emit_may_run_another_filter() {
+    let (outer, inner) = (filter("{n: (1, 2)}"), filter(".n *= 10"));
+    let mut results = Vec::new();
+    let end = outer.run(&Record::new(), &CancellationToken::new(), &mut |result| {
+        results.extend(inner.apply(&result)?.map(|record| record.to_string()));
+        Ok(())
+    });
+    assert_eq!(end, Ok(()));
+    assert_eq!(results, [r#"{"n":10}"#, r#"{"n":20}"#]);
+}
+
+#[test]
+#[should_panic(expected = "a fault in the caller")]
+fn a_panic_in_emit_is_not_blamed_on_the_record() {
+    let mut emit = |_| panic!("a fault in the caller");
+    let _ = filter(".").run(&Record::new(), &CancellationToken::new(), &mut emit);
+}
+
+#[test]
+fn an_endless_filter_ends_once_it_is_stopped() {
+    // Two to the power of 200 leaves, in 200 small arrays.
+    let shared = "reduce range(200) as $i (0; [., .])";
+    let loops = [
+        "def f: f; f",
+        "repeat(.)",
+        "range(1e18) | empty",
+        "until(false; .)",
+        "last(range(1e18))",
+        "skip(1e18; range(0; 1; 0))",
+        "repeat(try until(false; .) catch {})",
+        ".a |= until(false; .)",
+        "del(repeat(empty))",
+        "[1, 2] | sort_by(until(false; .))",
+        &format!("{shared} | . == ."),
+        &format!("{shared} | [., .] | sort"),
+        &format!("{shared} | last(..)"),
+        &format!("{shared} | tojson"),
+        &format!("{shared} | error(\"\\(.)\")"),
+    ];
+    for endless in loops {
+        // The first result says that the run has begun, and only then is it stopped.
+        let (filter, stop) = (filter(&format!("., ({endless})")), CancellationToken::new());
+        let (begun, has_begun) = std::sync::mpsc::sync_channel(1);
+        let end = thread::scope(|scope| {
+            let worker = scope.spawn(|| {
+                filter.run(&Record::new(), &stop, &mut |_| {
+                    let _ = begun.try_send(());
+                    Ok(())
+                })
+            });
+            has_begun.recv().unwrap();
+            stop.cancel();
+            worker.join().unwrap()
+        });
+        assert_eq!(end, Err(Invalid::new("the filter failed: it was stopped")), "{endless}");
+    }
+}
