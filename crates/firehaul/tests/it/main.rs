@@ -8,6 +8,7 @@ mod bigtable_scan;
 mod decoding;
 mod encoding;
 mod faults;
+mod filter;
 mod firestore;
 mod firestore_reads;
 mod firestore_scan;
