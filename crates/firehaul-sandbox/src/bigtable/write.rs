@@ -186,16 +186,18 @@ impl Checked {
                         .to_be_bytes()
                         .into();
                 }
-                Change::Delete { family, column } => {
-                    row.retain(|(in_family, in_column, Reverse(time)), _| {
-                        let hit = |(qualifier, times): &(Vec<u8>, Range<i64>)| {
-                            qualifier == in_column
-                                && *time >= times.start
-                                && (times.end == 0 || *time < times.end)
-                        };
-                        !(family.as_ref().is_none_or(|family| family == in_family)
-                            && column.as_ref().is_none_or(hit))
-                    })
+                Change::Delete { family: None, .. } => row.clear(),
+                Change::Delete { family: Some(family), column: None } => {
+                    row.retain(|(in_family, ..), _| *in_family != family);
+                }
+                // By range, since an entry may delete each of 100,000 cells on its own.
+                Change::Delete { family: Some(family), column: Some((qualifier, times)) } => {
+                    let newest = if times.end == 0 { i64::MAX } else { times.end - 1 };
+                    let cell = |time| (family.clone(), qualifier.clone(), Reverse(time));
+                    if times.start <= newest {
+                        row.extract_if(cell(newest)..=cell(times.start), |_, _| true)
+                            .for_each(drop);
+                    }
                 }
             }
         }

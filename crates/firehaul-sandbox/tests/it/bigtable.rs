@@ -130,6 +130,24 @@ async fn deletes_remove_what_is_there_at_their_position() {
 }
 
 #[tokio::test]
+async fn a_wide_row_is_deleted_cell_by_cell_in_seconds() {
+    let pair = Pair::start(|_| {}).await;
+    let qualifiers = || (0..100_000).map(|index: u32| index.to_string());
+    pair.mutate([entry("r", qualifiers().map(|name| set("cf", &name, 0, &name)))]).await.unwrap();
+    let delete = |qualifier: String| {
+        Mutation::DeleteFromColumn(mutation::DeleteFromColumn {
+            family_name: "cf".into(),
+            column_qualifier: qualifier.into(),
+            time_range: None,
+        })
+    };
+    let start = std::time::Instant::now();
+    pair.mutate([entry("r", qualifiers().skip(1).map(delete))]).await.unwrap();
+    assert!(start.elapsed() < Duration::from_secs(20), "{:?}", start.elapsed());
+    assert_eq!(pair.values("r"), [b"0"]);
+}
+
+#[tokio::test]
 async fn an_aggregate_adds_again_unless_it_has_a_token() {
     let pair = Pair::start(|_| {}).await;
     let idempotency = Some(bt::Idempotency { token: "12345678".into(), start_time: None });
