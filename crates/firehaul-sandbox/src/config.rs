@@ -20,6 +20,9 @@ pub struct Config {
     /// Check limits but store nothing; take preconditions and tables as met.
     #[cfg_attr(feature = "clap", arg(long))]
     pub discard: bool,
+    /// How far back Firestore can be read; an older read_time is refused.
+    #[cfg_attr(feature = "clap", arg(long, default_value = "1h", value_name = "TIME", value_parser = parse_duration))]
+    pub history: Duration,
     /// Bigtable tables and families exist only once created.
     #[cfg_attr(feature = "clap", arg(long))]
     pub strict_tables: bool,
@@ -130,6 +133,7 @@ impl Default for Config {
             port: 0,
             seed: 0,
             discard: false,
+            history: Duration::from_secs(3600),
             strict_tables: false,
             invalid_fails_request: false,
             capacity: None,

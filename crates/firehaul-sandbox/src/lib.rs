@@ -78,8 +78,13 @@ impl Sandbox {
     }
 
     /// Changes the settings of the running server, apart from its port and seed.
+    ///
+    /// A snapshot that has expired stays so. To expire every snapshot up to now, set
+    /// [`Config::history`] to zero in one call, and back in the next.
     pub fn configure(&self, change: impl FnOnce(&mut Config)) {
-        change(&mut self.shared.lock().faults.config);
+        let mut state = self.shared.lock();
+        change(&mut state.faults.config);
+        state.expire_history();
     }
 
     /// Serves one more HTTP/2 connection in the background, such as one wrapped in TLS.
@@ -111,12 +116,12 @@ impl Sandbox {
 
     /// The document named `projects/P/databases/D/documents/…`.
     pub fn document(&self, name: &str) -> Option<Document> {
-        self.shared.lock().documents.get(&firestore::Path::parse(name).ok()?)
+        self.shared.lock().documents.present().get(&firestore::Path::parse(name).ok()?)
     }
 
     /// Every document of every database, in name order.
     pub fn documents(&self) -> Vec<Document> {
-        self.shared.lock().documents.all()
+        self.shared.lock().documents.present().all()
     }
 
     /// A row of `projects/P/instances/I/tables/T`, by family, qualifier and newest cell first.

@@ -55,6 +55,13 @@ impl State {
         self.last_micros = now.max(self.last_micros + 1);
         self.last_micros
     }
+
+    /// Forgets the versions of documents that are past [`Config::history`].
+    pub(crate) fn expire_history(&mut self) {
+        let history = i64::try_from(self.faults.config.history.as_micros()).unwrap_or(i64::MAX);
+        let horizon = self.tick() - history;
+        self.documents.forget_before(horizon);
+    }
 }
 
 type Script = Box<dyn FnMut(&Call) -> Action + Send>;

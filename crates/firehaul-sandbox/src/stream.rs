@@ -18,7 +18,7 @@ use crate::state::{Shared, State};
 pub(crate) type Replies = BoxStream<'static, Result<Bytes, Status>>;
 
 /// Finds the next record, and gives the messages that carry it.
-type NextRecord = Box<dyn FnMut(&mut State) -> Option<Vec<Bytes>> + Send>;
+type NextRecord = Box<dyn FnMut(&mut State) -> Result<Option<Vec<Bytes>>, Status> + Send>;
 
 /// How far a paced stream may catch up after its consumer kept it waiting.
 const CATCH_UP: Duration = Duration::from_millis(20);
@@ -85,7 +85,7 @@ impl Scan {
         }
         if self.queue.is_empty() && self.sent < self.limit {
             let mut state = self.shared.lock();
-            let Some(messages) = (self.next)(&mut state) else { return Ok(None) };
+            let Some(messages) = (self.next)(&mut state)? else { return Ok(None) };
             self.queue = messages.into();
             self.sent += 1;
             state.stats.streamed += 1;

@@ -32,7 +32,7 @@ pub(crate) fn read_rows(
     let filter = compile(filter.unwrap_or_default())?;
     let mut left = if rows_limit == 0 { i64::MAX } else { rows_limit };
 
-    let next = move |state: &mut State| {
+    let mut next = move |state: &mut State| {
         let rows = &state.tables.get(&table_name)?.rows;
         while left > 0 {
             let span = if reversed { spans.back_mut() } else { spans.front_mut() }?;
@@ -60,7 +60,7 @@ pub(crate) fn read_rows(
         }
         None
     };
-    Ok(Reply::Records { first: None, next: Box::new(next) })
+    Ok(Reply::Records { first: None, next: Box::new(move |state| Ok(next(state))) })
 }
 
 pub(crate) fn sample_row_keys(state: &State, table: &str) -> Result<Reply, Status> {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use prost_types::Timestamp;
 use tonic::Status;
 
+use super::documents::View;
 use super::fields::Projection;
 use super::path::{Id, Path};
+use super::read_time::ReadTime;
 use super::v1::batch_get_documents_request::ConsistencySelector;
 use super::v1::batch_get_documents_response::Result as Answer;
 use super::v1::{self, Document};
-use super::{Documents, read_time};
 use crate::Config;
 use crate::call::unserved;
 use crate::state::State;
@@ -26,22 +28,22 @@ pub(crate) fn batch_get(
         Some(_) => return Err(unserved("transactions")),
         None => None,
     };
-    let read_time = Some(read_time(state, asked)?);
+    let read_time = ReadTime::new(state, asked)?;
     let projection = Projection::parse(request.mask.map(|mask| mask.field_paths))?;
     let paths = request.documents.iter().map(|name| root.own_document(name));
     let mut paths = Vec::from_iter(paths.collect::<Result<BTreeSet<_>, _>>()?);
     state.faults.rng.shuffle(&mut paths);
     let next = move |state: &mut State| {
-        let path = paths.pop()?;
-        let result = Some(match state.documents.get(&path) {
+        let Some(path) = paths.pop() else { return Ok(None) };
+        let result = Some(match read_time.view(state)?.get(&path) {
             Some(document) => Answer::Found(projection.apply(document)),
             None => Answer::Missing(path.to_string()),
         });
-        Some(vec![encode(&v1::BatchGetDocumentsResponse {
+        Ok(Some(vec![encode(&v1::BatchGetDocumentsResponse {
             result,
-            read_time,
+            read_time: Some(read_time.reported),
             ..Default::default()
-        })])
+        })]))
     };
     Ok(Reply::Records { first: None, next: Box::new(next) })
 }
@@ -58,16 +60,21 @@ pub(crate) fn list_documents(
         return Err(unserved("a listing other than of one collection in name order"));
     }
     require!(!request.collection_id.contains('/'), "a collection id cannot hold a slash");
+    let asked = match request.consistency_selector {
+        Some(v1::list_documents_request::ConsistencySelector::ReadTime(time)) => Some(time),
+        Some(_) => return Err(unserved("transactions")),
+        None => None,
+    };
     let collection = Path::parent(&request.parent)?.child(Id::parse(&request.collection_id));
     let projection = Projection::parse(request.mask.map(|mask| mask.field_paths))?;
-    let item = |documents: &Documents, id: &Id| {
+    let item = |documents: View<'_>, id: &Id| {
         let path = collection.child(id.clone());
         let missing = || Document { name: path.to_string(), ..Default::default() };
         let found = documents.get(&path).map(|document| projection.apply(document));
         found.or_else(|| request.show_missing.then(missing))
     };
     let (documents, next_page_token) =
-        page(state, &collection, request.page_size, &request.page_token, item)?;
+        page(state, asked, &collection, request.page_size, &request.page_token, item)?;
     Ok(Reply::one(&v1::ListDocumentsResponse { documents, next_page_token }))
 }
 
@@ -76,8 +83,12 @@ pub(crate) fn list_collection_ids(
     request: v1::ListCollectionIdsRequest,
 ) -> Result<Reply, Status> {
     let parent = Path::parent(&request.parent)?;
+    let asked = request
+        .consistency_selector
+        .map(|v1::list_collection_ids_request::ConsistencySelector::ReadTime(time)| time);
+    let item = |_: View<'_>, id: &Id| Some(id.to_string());
     let (collection_ids, next_page_token) =
-        page(state, &parent, request.page_size, &request.page_token, |_, id| Some(id.to_string()))?;
+        page(state, asked, &parent, request.page_size, &request.page_token, item)?;
     Ok(Reply::one(&v1::ListCollectionIdsResponse { collection_ids, next_page_token }))
 }
 
@@ -85,10 +96,11 @@ pub(crate) fn list_collection_ids(
 /// slash and the id that it starts at.
 fn page<T>(
     state: &mut State,
+    read_time: Option<Timestamp>,
     parent: &Path,
     size: i32,
     token: &str,
-    item: impl Fn(&Documents, &Id) -> Option<T>,
+    item: impl Fn(View<'_>, &Id) -> Option<T>,
 ) -> Result<(Vec<T>, String), Status> {
     let mut size = page_size(&state.faults.config, size)?;
     if state.faults.config.short_pages {
@@ -99,12 +111,13 @@ fn page<T>(
         _ => parent.child(Id::parse(token.strip_prefix('/').ok_or_else(bad_token)?)),
     };
     let (end, mut items) = (parent.end(), Vec::new());
-    while let Some(path) = state.documents.between(&start, &end).next() {
+    let documents = ReadTime::new(state, read_time)?.view(state)?;
+    while let Some(path) = documents.between(&start, &end).next() {
         let id = &path.ids[parent.ids.len()];
         if items.len() == size {
             return Ok((items, format!("/{id}")));
         }
-        items.extend(item(&state.documents, id));
+        items.extend(item(documents, id));
         start = parent.child(id.clone()).end();
     }
     Ok((items, String::new()))

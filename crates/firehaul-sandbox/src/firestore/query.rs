@@ -2,15 +2,17 @@
 
 use tonic::Status;
 
+use super::documents::View;
 use super::fields::Projection;
 use super::path::{Id, Path};
+use super::read_time::ReadTime;
 use super::v1::run_query_request::ConsistencySelector;
 use super::v1::structured_query::field_filter::Operator;
 use super::v1::structured_query::filter::FilterType;
 use super::v1::structured_query::{Direction, FieldReference, Filter, composite_filter};
 use super::v1::value::ValueType;
 use super::v1::{self, Cursor, RunQueryResponse, StructuredQuery, Value};
-use super::{Documents, list, read_time, value};
+use super::{list, value};
 use crate::call::unserved;
 use crate::state::State;
 use crate::stream::{Reply, encode};
@@ -24,7 +26,7 @@ pub(crate) fn run_query(state: &mut State, request: v1::RunQueryRequest) -> Resu
         Some(_) => return Err(unserved("transactions")),
         None => None,
     };
-    let read_time = Some(read_time(state, asked)?);
+    let time = ReadTime::new(state, asked)?;
     let mut range = Range::new(&request.parent, &query)?;
     let mut left = query.limit.unwrap_or(i32::MAX);
     require!(left >= 0 && query.offset >= 0, "a limit or an offset is negative");
@@ -33,16 +35,17 @@ pub(crate) fn run_query(state: &mut State, request: v1::RunQueryRequest) -> Resu
         select.map(|fields| fields.into_iter().map(|field| field.field_path).collect()),
     )?;
 
-    let skipped_results =
-        (0..query.offset).map_while(|_| range.pop(&state.documents)).count() as i32;
-    let empty = left == 0 || range.paths(&state.documents).next().is_none();
+    let (documents, read_time) = (time.view(state)?, Some(time.reported));
+    let skipped_results = (0..query.offset).map_while(|_| range.pop(documents)).count() as i32;
+    let empty = left == 0 || range.paths(documents).next().is_none();
     let first = (empty || skipped_results > 0)
         .then(|| encode(&RunQueryResponse { read_time, skipped_results, ..Default::default() }));
     let next = move |state: &mut State| {
-        left = Some(left - 1).filter(|left| *left >= 0)?;
-        let document = state.documents.get(&range.pop(&state.documents)?);
-        let document = document.map(|document| projection.apply(document));
-        Some(vec![encode(&RunQueryResponse { document, read_time, ..Default::default() })])
+        let documents = time.view(state)?;
+        let Some(path) = range.pop(documents).filter(|_| left > 0) else { return Ok(None) };
+        left -= 1;
+        let document = documents.get(&path).map(|document| projection.apply(document));
+        Ok(Some(vec![encode(&RunQueryResponse { document, read_time, ..Default::default() })]))
     };
     Ok(Reply::Records { first, next: Box::new(next) })
 }
@@ -51,7 +54,7 @@ pub(crate) fn partition_query(
     state: &mut State,
     request: v1::PartitionQueryRequest,
 ) -> Result<Reply, Status> {
-    let config = &state.faults.config;
+    let config = state.faults.config.clone();
     if config.no_partitions {
         return Err(Status::unimplemented("PartitionQuery is turned off"));
     }
@@ -74,12 +77,15 @@ pub(crate) fn partition_query(
     );
 
     let range = Range::new(&request.parent, &query)?;
-    let paths: Vec<_> = range.paths(&state.documents).collect();
+    let asked = request
+        .consistency_selector
+        .map(|v1::partition_query_request::ConsistencySelector::ReadTime(time)| time);
+    let paths: Vec<_> = range.paths(ReadTime::new(state, asked)?.view(state)?).collect();
     let most = (request.partition_count as usize).saturating_add(1);
     let ranges = (paths.len() / config.partition_size.max(1)).clamp(1, most);
 
     // Points are dealt to the pages like cards, so each page is in order but the pages are not.
-    let pages = (ranges - 1).div_ceil(list::page_size(config, request.page_size)?).max(1);
+    let pages = (ranges - 1).div_ceil(list::page_size(&config, request.page_size)?).max(1);
     let page =
         if request.page_token.is_empty() { Some(pages) } else { request.page_token.parse().ok() };
     let page = page.filter(|page| (1..=pages).contains(page)).ok_or_else(list::bad_token)?;
@@ -177,14 +183,14 @@ impl Range {
         Ok(())
     }
 
-    fn paths<'a>(&'a self, documents: &'a Documents) -> impl Iterator<Item = &'a Path> {
+    fn paths<'a>(&'a self, documents: View<'a>) -> impl Iterator<Item = &'a Path> {
         documents.between(&self.start, &self.end).filter(|Path { ids, .. }| {
             self.length.is_none_or(|length| ids.len() == length)
                 && self.collection.as_ref().is_none_or(|id| ids[ids.len() - 2] == *id)
         })
     }
 
-    fn pop(&mut self, documents: &Documents) -> Option<Path> {
+    fn pop(&mut self, documents: View<'_>) -> Option<Path> {
         let path = self.paths(documents).next()?.clone();
         self.start = path.successor();
         Some(path)

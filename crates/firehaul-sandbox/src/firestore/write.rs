@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use prost::Message;
 use tonic::Status;
 
 use super::fields::{FieldPath, Fields};
@@ -10,7 +9,7 @@ use super::transform::Transform;
 use super::v1::precondition::ConditionType;
 use super::v1::write::Operation;
 use super::v1::{BatchWriteRequest, BatchWriteResponse, Document, Write, WriteResult};
-use super::{Path, limits, now};
+use super::{Path, limits, timestamp};
 use crate::Fate;
 use crate::faults::rpc_status;
 use crate::state::State;
@@ -44,6 +43,7 @@ pub(crate) fn batch_write(
     {
         return Err(error.clone());
     }
+    state.expire_history();
     let fates = admit(state)?.into_iter().zip(writes);
     let answers: Vec<_> = fates.map(|(fate, write)| fate.meet(|| write?.apply(state))).collect();
     for answer in answers.into_iter().map_while(|answer| answer) {
@@ -104,19 +104,19 @@ impl Checked {
 
     fn apply(self, state: &mut State) -> Result<WriteResult, Status> {
         let stores = !state.faults.config.discard;
-        let old = state.documents.get(&self.path);
+        let (old, micros) = (state.documents.present().get(&self.path), state.tick());
         if stores {
             self.check_condition(old.as_ref())?;
         }
         let Some(mut fields) = self.fields else {
-            if stores {
-                state.documents.0.remove(&self.path);
+            if stores && old.is_some() {
+                state.documents.put(self.path, micros, None);
             }
             state.stats.count_write(true);
             return Ok(WriteResult::default());
         };
 
-        let (old, now) = (old.unwrap_or_default(), now(state));
+        let (old, now) = (old.unwrap_or_default(), timestamp(micros));
         if let Some(mask) = &self.mask {
             let given = std::mem::replace(&mut fields, old.fields.clone());
             mask.iter().for_each(|path| path.put(&mut fields, path.get(&given).cloned()));
@@ -132,10 +132,10 @@ impl Checked {
 
         // A write that changes nothing keeps the update time.
         let update_time = old.update_time.filter(|_| fields == old.fields).or(Some(now));
-        if stores {
+        if stores && update_time != old.update_time {
             let (name, create_time) = (self.path.to_string(), old.create_time.or(Some(now)));
             let document = Document { name, fields, create_time, update_time };
-            state.documents.0.insert(self.path, document.encode_to_vec());
+            state.documents.put(self.path, micros, Some(&document));
         }
         state.stats.count_write(false);
         Ok(WriteResult { update_time, transform_results })

@@ -2,6 +2,7 @@
 
 mod bigtable;
 mod faults;
+mod firestore_history;
 mod firestore_read;
 mod firestore_write;
 mod support;

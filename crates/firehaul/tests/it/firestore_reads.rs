@@ -411,20 +411,21 @@ async fn a_listing_follows_every_page_and_marks_missing_parents() {
 #[tokio::test(start_paused = true)]
 async fn all_five_reads_carry_the_pinned_time_in_microseconds() {
     let rig = Rig::holding(numbered(1)).await;
+    let now = rig.reader().now().await.unwrap();
     let calls = Log::new();
     let note = calls.sink();
     rig.sandbox.intercept(move |call| {
         note(format!("{:?}", call.message));
         Action::Serve
     });
-    let time = Timestamp { seconds: 5, nanos: 1999 };
+    let time = Timestamp { nanos: now.nanos + 999, ..now };
     let [root, collection] = ["", "c"].map(|path| reader(path, &rig.settings(), qos()).at(time));
     let mut queries: Vec<_> = root.partition_query(partition(1)).try_collect().await.unwrap();
     paths(&rig.reader(), queries.remove(0)).await.unwrap();
     paths(&root, request(group())).await.unwrap();
     root.batch_get_documents(get(&["c/1"])).count().await;
     root.list().chain(collection.list()).count().await;
-    let pinned = |call: &String| call.contains("ReadTime(Timestamp { seconds: 5, nanos: 1000 })");
+    let pinned = |call: &String| call.contains(&format!("ReadTime({now:?})"));
     assert_eq!(Vec::from_iter(calls.take().iter().map(pinned)), [true; 6]);
 }
 
