@@ -1,9 +1,11 @@
 //! Field paths, and reaching into nested maps with them.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use tonic::Status;
 
+use super::v1::structured_query::FieldReference;
 use super::v1::value::ValueType;
 use super::v1::{Document, MapValue, Value};
 use super::{limits, value};
@@ -11,6 +13,7 @@ use super::{limits, value};
 pub(super) type Fields = HashMap<String, Value>;
 
 /// The names on the way to a field; never empty.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FieldPath(Vec<String>);
 
 impl FieldPath {
@@ -85,6 +88,29 @@ fn split(text: &str) -> Option<Vec<String>> {
             None => return Some(names),
             Some('.') => {}
             Some(_) => return None,
+        }
+    }
+}
+
+/// What a query filters or orders by. The name sorts last, as it does in an implied order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Field {
+    Path(FieldPath),
+    Name,
+}
+
+impl Field {
+    pub(super) fn parse(field: Option<&FieldReference>) -> Result<Self, Status> {
+        match field.map_or("", |field| &field.field_path) {
+            "__name__" => Ok(Self::Name),
+            path => FieldPath::parse(path).map(Self::Path),
+        }
+    }
+
+    pub(super) fn of<'a>(&self, document: &'a Document) -> Option<Cow<'a, Value>> {
+        match self {
+            Self::Path(path) => path.get(&document.fields).map(Cow::Borrowed),
+            Self::Name => Some(Cow::Owned(value(ValueType::ReferenceValue(document.name.clone())))),
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Firestore: the documents, their limits, BatchWrite and the five reads.
 
+mod compare;
 mod documents;
 mod fields;
+mod filter;
 mod limits;
 mod list;
+mod order;
 mod path;
 mod query;
 mod read_time;

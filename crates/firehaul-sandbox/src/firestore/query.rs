@@ -1,17 +1,17 @@
-//! RunQuery and PartitionQuery, for queries that are ranges of names.
+//! RunQuery and PartitionQuery.
 
 use tonic::Status;
 
 use super::documents::View;
-use super::fields::Projection;
+use super::fields::{Field, Projection};
+use super::filter::Filter;
+use super::order::Order;
 use super::path::{Id, Path};
 use super::read_time::ReadTime;
 use super::v1::run_query_request::ConsistencySelector;
 use super::v1::structured_query::field_filter::Operator;
-use super::v1::structured_query::filter::FilterType;
-use super::v1::structured_query::{Direction, FieldReference, Filter, composite_filter};
 use super::v1::value::ValueType;
-use super::v1::{self, Cursor, RunQueryResponse, StructuredQuery, Value};
+use super::v1::{self, Cursor, Document, RunQueryResponse, StructuredQuery, Value};
 use super::{list, value};
 use crate::call::unserved;
 use crate::state::State;
@@ -27,7 +27,7 @@ pub(crate) fn run_query(state: &mut State, request: v1::RunQueryRequest) -> Resu
         None => None,
     };
     let time = ReadTime::new(state, asked)?;
-    let mut range = Range::new(&request.parent, &query)?;
+    let mut results = Results::new(&request.parent, &query, time.view(state)?)?;
     let mut left = query.limit.unwrap_or(i32::MAX);
     require!(left >= 0 && query.offset >= 0, "a limit or an offset is negative");
     let select = query.select.map(|select| select.fields).filter(|fields| !fields.is_empty());
@@ -36,15 +36,15 @@ pub(crate) fn run_query(state: &mut State, request: v1::RunQueryRequest) -> Resu
     )?;
 
     let (documents, read_time) = (time.view(state)?, Some(time.reported));
-    let skipped_results = (0..query.offset).map_while(|_| range.pop(documents)).count() as i32;
-    let empty = left == 0 || range.paths(documents).next().is_none();
+    let skipped_results = (0..query.offset).map_while(|_| results.pop(documents)).count() as i32;
+    let empty = left == 0 || results.is_empty(documents);
     let first = (empty || skipped_results > 0)
         .then(|| encode(&RunQueryResponse { read_time, skipped_results, ..Default::default() }));
     let next = move |state: &mut State| {
         let documents = time.view(state)?;
-        let Some(path) = range.pop(documents).filter(|_| left > 0) else { return Ok(None) };
+        let Some(document) = results.pop(documents).filter(|_| left > 0) else { return Ok(None) };
         left -= 1;
-        let document = documents.get(&path).map(|document| projection.apply(document));
+        let document = Some(projection.apply(document));
         Ok(Some(vec![encode(&RunQueryResponse { document, read_time, ..Default::default() })]))
     };
     Ok(Reply::Records { first, next: Box::new(next) })
@@ -67,7 +67,7 @@ pub(crate) fn partition_query(
     let group = matches!(&query.from[..], [from] if from.all_descendants);
     require!(group, "only a query of all descendants can be partitioned");
     require!(
-        query.order_by.len() == 1 && is_in_name_order(&query),
+        query.order_by.len() == 1 && Order::new(&query, &Filter::All(Vec::new()))?.is_by_name(),
         "the query must be ordered by __name__ ascending"
     );
     let plain = query.r#where.is_none() && query.start_at.is_none() && query.end_at.is_none();
@@ -99,7 +99,54 @@ pub(crate) fn partition_query(
     }))
 }
 
-/// The documents that a query has yet to give: those from `start` to before `end` that it selects.
+/// The documents that a query has yet to give.
+enum Results {
+    /// Each is looked up when its turn comes.
+    ByName(Range, Filter),
+    /// They were sorted when the query began.
+    Sorted(std::vec::IntoIter<Document>),
+}
+
+impl Results {
+    fn new(parent: &str, query: &StructuredQuery, documents: View<'_>) -> Result<Self, Status> {
+        if query.find_nearest.is_some() {
+            return Err(unserved("a search for neighbours"));
+        }
+        let mut range = Range::new(parent, query)?;
+        let filter = query.r#where.as_ref().map_or(Ok(Filter::All(Vec::new())), Filter::parse)?;
+        for test in filter.required().into_iter().filter(|test| test.field == Field::Name) {
+            range.narrow(test.operator, &test.operand)?;
+        }
+        let order = Order::new(query, &filter)?;
+        if order.is_by_name() {
+            range.narrow_to_cursors(query)?;
+            return Ok(Self::ByName(range, filter));
+        }
+        Ok(Self::Sorted(
+            order.sort(range.passing(&filter, documents).map(|(_, found)| found)).into_iter(),
+        ))
+    }
+
+    fn is_empty(&self, documents: View<'_>) -> bool {
+        match self {
+            Self::ByName(range, filter) => range.passing(filter, documents).next().is_none(),
+            Self::Sorted(rest) => rest.len() == 0,
+        }
+    }
+
+    fn pop(&mut self, documents: View<'_>) -> Option<Document> {
+        match self {
+            Self::ByName(range, filter) => {
+                let (path, document) = range.passing(filter, documents).next()?;
+                range.start = path.successor();
+                Some(document)
+            }
+            Self::Sorted(rest) => rest.next(),
+        }
+    }
+}
+
+/// The names from `start` to before `end` that lie in a query's collections.
 struct Range {
     start: Path,
     end: Path,
@@ -116,50 +163,33 @@ impl Range {
             return Err(unserved("a query without exactly one collection selector"));
         };
         require!(!from.collection_id.contains('/'), "a collection id cannot hold a slash");
-        if !is_in_name_order(query) || query.find_nearest.is_some() {
-            return Err(unserved("any order but __name__ ascending"));
-        }
         let collection = (!from.collection_id.is_empty()).then(|| Id::parse(&from.collection_id));
         let length = (!from.all_descendants).then_some(parent.ids.len() + 2);
         let scope = match (&collection, length) {
             (Some(id), Some(_)) => parent.child(id.clone()),
             _ => parent,
         };
-        let mut range = Self { start: scope.successor(), end: scope.end(), collection, length };
+        Ok(Self { start: scope.successor(), end: scope.end(), collection, length })
+    }
 
+    fn narrow_to_cursors(&mut self, query: &StructuredQuery) -> Result<(), Status> {
         let cursors = [
             (&query.start_at, Operator::GreaterThanOrEqual, Operator::GreaterThan),
             (&query.end_at, Operator::LessThan, Operator::LessThanOrEqual),
         ];
         for (cursor, before, after) in cursors {
             let Some(cursor) = cursor else { continue };
-            require!(
-                cursor.values.len() <= query.order_by.len(),
-                "a cursor has more values than the query has orders"
-            );
             if let Some(name) = cursor.values.first() {
-                range.narrow(if cursor.before { before } else { after }, name)?;
+                self.narrow(if cursor.before { before } else { after }, name)?;
             }
         }
-        query.r#where.iter().try_for_each(|filter| range.filter(filter))?;
-        Ok(range)
-    }
-
-    fn filter(&mut self, filter: &Filter) -> Result<(), Status> {
-        match &filter.filter_type {
-            Some(FilterType::CompositeFilter(all))
-                if all.op() == composite_filter::Operator::And =>
-            {
-                all.filters.iter().try_for_each(|filter| self.filter(filter))
-            }
-            Some(FilterType::FieldFilter(filter)) if is_name(filter.field.as_ref()) => {
-                self.narrow(filter.op(), &filter.value.clone().unwrap_or_default())
-            }
-            _ => Err(unserved("any filter but a range of __name__")),
-        }
+        Ok(())
     }
 
     fn narrow(&mut self, operator: Operator, name: &Value) -> Result<(), Status> {
+        if matches!(operator, Operator::In | Operator::NotIn) {
+            return Ok(());
+        }
         let Some(ValueType::ReferenceValue(name)) = &name.value_type else {
             return Err(Status::invalid_argument("a bound on __name__ must be a reference"));
         };
@@ -172,7 +202,7 @@ impl Range {
             Operator::LessThan => (None, Some(path)),
             Operator::LessThanOrEqual => (None, Some(path.successor())),
             Operator::Equal => (Some(path.clone()), Some(path.successor())),
-            _ => return Err(unserved("any filter but a range of __name__")),
+            _ => (None, None),
         };
         if let Some(start) = start.filter(|start| *start > self.start) {
             self.start = start;
@@ -190,21 +220,13 @@ impl Range {
         })
     }
 
-    fn pop(&mut self, documents: View<'_>) -> Option<Path> {
-        let path = self.paths(documents).next()?.clone();
-        self.start = path.successor();
-        Some(path)
-    }
-}
-
-fn is_name(field: Option<&FieldReference>) -> bool {
-    field.is_some_and(|field| field.field_path == "__name__")
-}
-
-fn is_in_name_order(query: &StructuredQuery) -> bool {
-    match &query.order_by[..] {
-        [] => true,
-        [order] => is_name(order.field.as_ref()) && order.direction() != Direction::Descending,
-        _ => false,
+    fn passing<'a>(
+        &'a self,
+        filter: &'a Filter,
+        documents: View<'a>,
+    ) -> impl Iterator<Item = (&'a Path, Document)> {
+        let found =
+            self.paths(documents).filter_map(move |path| Some((path, documents.get(path)?)));
+        found.filter(|(_, document)| filter.passes(document))
     }
 }

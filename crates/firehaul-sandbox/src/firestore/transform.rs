@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use prost_types::Timestamp;
 use tonic::Status;
 
+use super::compare::{as_double, compare, compare_numbers};
 use super::fields::{FieldPath, Fields};
 use super::v1::document_transform::FieldTransform;
 use super::v1::document_transform::field_transform::{ServerValue, TransformType};
@@ -95,14 +96,6 @@ impl Transform {
     }
 }
 
-fn as_double(number: &Value) -> Option<f64> {
-    match number.value_type {
-        Some(IntegerValue(n)) => Some(n as f64),
-        Some(DoubleValue(x)) => Some(x),
-        _ => None,
-    }
-}
-
 fn is_nan(number: &Value) -> bool {
     as_double(number).is_some_and(f64::is_nan)
 }
@@ -114,33 +107,14 @@ fn sum(a: &Value, b: &Value) -> Option<Value> {
     }))
 }
 
-/// Compares numbers exactly, where doubles alone would tie on large integers.
-fn compare(a: &Value, b: &Value) -> Option<Ordering> {
-    let whole = |number: &Value| match number.value_type {
-        Some(IntegerValue(n)) => Some(i128::from(n)),
-        _ => as_double(number).map(|x| x as i128),
-    };
-    Some(as_double(a)?.partial_cmp(&as_double(b)?)?.then(whole(a).cmp(&whole(b))))
-}
-
 /// The stored number stays unless the operand beats it. NaN beats everything.
 fn extreme(old: Option<&Value>, operand: Value, wins: Ordering) -> Value {
-    let stays =
-        |old: &&Value| is_nan(old) || compare(&operand, old).is_some_and(|order| order != wins);
+    let stays = |old: &&Value| {
+        is_nan(old) || compare_numbers(&operand, old).is_some_and(|order| order != wins)
+    };
     old.filter(stays).cloned().unwrap_or(operand)
 }
 
-/// Equality in which 3 is 3.0 and NaN is NaN.
 fn equivalent(a: &Value, b: &Value) -> bool {
-    match (&a.value_type, &b.value_type) {
-        (Some(ValueType::ArrayValue(a)), Some(ValueType::ArrayValue(b))) => {
-            a.values.len() == b.values.len()
-                && a.values.iter().zip(&b.values).all(|(a, b)| equivalent(a, b))
-        }
-        (Some(ValueType::MapValue(a)), Some(ValueType::MapValue(b))) => {
-            let in_b = |(name, a)| b.fields.get::<String>(name).is_some_and(|b| equivalent(a, b));
-            a.fields.len() == b.fields.len() && a.fields.iter().all(in_b)
-        }
-        _ => a == b || compare(a, b) == Some(Ordering::Equal) || is_nan(a) && is_nan(b),
-    }
+    compare(a, b).is_eq()
 }

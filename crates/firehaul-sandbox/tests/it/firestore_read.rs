@@ -112,10 +112,8 @@ async fn queries_give_ranges_of_names_in_the_services_order() {
     let select = Some(Projection { fields: Vec::from_iter(field("b")) });
     let (documents, _) = run(&pair, StructuredQuery { select, ..all() }).await;
     assert_eq!(documents[0].fields, [("b".into(), int(2))].into());
-    assert_eq!(
-        run(&pair, StructuredQuery { r#where: below("a", "c/7"), ..all() }).await.1,
-        Code::Unimplemented
-    );
+    let search = StructuredQuery { find_nearest: Some(Default::default()), ..all() };
+    assert_eq!(run(&pair, search).await.1, Code::Unimplemented);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod bigtable;
 mod faults;
 mod firestore_history;
+mod firestore_queries;
 mod firestore_read;
 mod firestore_write;
 mod support;
