@@ -1,6 +1,5 @@
 """Firestore's own five reads."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, Unpack
@@ -63,7 +62,7 @@ class FirestoreReader:
 
     def _call(self, method: str, request: Any, response: str | None) -> Iterator[Any]:
         def send(serialized: bytes) -> Iterator[Any]:
-            return itertools.chain.from_iterable(self._raw().call(method, serialized, self._at))
+            return self._raw().call(method, serialized, self._at)
 
         if isinstance(request, bytes):
             return send(request)

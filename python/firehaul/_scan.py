@@ -1,7 +1,6 @@
 """Reading a selection as dicts or as a table."""
 
 import copy
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -17,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Scan:
-    """What `read` gives. Each iteration reads afresh. It can be pickled, and so can its parts."""
+    """What `read` gives. Each iteration reads afresh. It can be pickled, and so can its parts.
+
+    Threads can share any of its iterators, and each item then goes to one of them.
+    """
 
     def __init__(self, address: str, **options: Unpack[ReadOptions]) -> None:
         self._address, self._options = address, options
@@ -34,7 +36,7 @@ class Scan:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Gives records, with `__name__` or `__key__`. Parts are read at once, and interleaved."""
-        return itertools.chain.from_iterable(self._raw().records(self._part))
+        return self._raw().records(self._part)
 
     def to_arrow(self, schema: "pyarrow.Schema | None" = None) -> "pyarrow.Table":
         """Reads everything into a table, whose schema is inferred from it all unless given."""
@@ -80,15 +82,14 @@ class Scan:
         """
         import pyarrow
 
-        batches = itertools.chain.from_iterable(self._raw().tables(self._part, schema))
-        return map(pyarrow.record_batch, batches)
+        return map(pyarrow.record_batch, self._raw().tables(self._part, schema))
 
     def get(self, keys: Iterable[str | bytes]) -> Iterator[dict[str, Any]]:
         """Gives the records with these keys that exist, in any order."""
         if isinstance(keys, str | bytes):
             raise UsageError("expected several keys, not one; put it in a list")
         encoded = [key.encode() if isinstance(key, str) else key for key in keys]
-        return itertools.chain.from_iterable(self._raw().get(encoded))
+        return self._raw().get(encoded)
 
     def metrics(self) -> dict[str, Any]:
         """What the requests of this scan and its parts have come to, in this process."""

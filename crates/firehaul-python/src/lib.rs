@@ -13,6 +13,7 @@ mod output;
 mod reads;
 mod runtime;
 mod sandbox;
+mod stream;
 mod tables;
 mod writer;
 
@@ -32,9 +33,10 @@ mod _native {
         jobs::RawJob,
         limiter::{RawLimiter, RawPermit},
         options::Target,
-        reads::{RawReader, RawScan, RawStream},
+        reads::{RawReader, RawScan},
         runtime::{Pending, exiting, forked},
         sandbox::RawSandbox,
+        stream::RawStream,
         tables::RawRows,
         writer::RawWriter,
     };

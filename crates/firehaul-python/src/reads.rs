@@ -1,91 +1,17 @@
 //! Scans, and Firestore's own five reads.
 
 use firehaul::arrow::{RecordBatch, with_types};
-use firehaul::{Batch, Database, Error, Part, Record, Scan, firestore};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
+use firehaul::{Database, Part, Scan, firestore};
+use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList};
-use pyo3_arrow::{PyRecordBatch, PySchema, PyTable};
+use pyo3_arrow::{PySchema, PyTable};
 
 use crate::error::{Raise, usage};
 use crate::options::{Target, parse};
-use crate::output::Converter;
-use crate::runtime::{Local, busy, runtime, wait};
+use crate::runtime::{Local, runtime, wait};
+use crate::stream::{CHUNK, Chunk, RawStream};
 use crate::tables::{Batches, observe, tabulate};
-
-/// The most messages that cross to Python at once.
-const CHUNK: usize = 256;
-
-enum Chunk {
-    Batch(Batch),
-    Table(RecordBatch),
-    Records(Vec<Record>),
-    Message(Vec<u8>),
-    Text(String),
-}
-
-type Chunks = BoxStream<'static, Vec<Result<Chunk, Error>>>;
-
-/// Gives lists of dicts, record batches, serialized messages or ids. What arrived before an error is given before it.
-#[pyclass(frozen, module = "firehaul._native")]
-pub(crate) struct RawStream(Local<Mutex<(Chunks, Converter, Option<Error>)>>);
-
-impl RawStream {
-    fn new<T: 'static>(
-        py: Python<'_>,
-        items: BoxStream<'static, Result<T, Error>>,
-        wrap: fn(T) -> Chunk,
-        at_once: usize,
-    ) -> PyResult<Self> {
-        let chunks = items.map_ok(wrap).ready_chunks(at_once).boxed();
-        Ok(Self(Local::new(Mutex::new((chunks, Converter::new(py)?, None)))))
-    }
-
-    fn messages<M: Message + 'static>(
-        py: Python<'_>,
-        messages: BoxStream<'static, Result<M, Error>>,
-    ) -> PyResult<Self> {
-        Self::new(py, messages, |message| Chunk::Message(message.encode_to_vec()), CHUNK)
-    }
-}
-
-#[pymethods]
-impl RawStream {
-    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
-        this
-    }
-
-    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
-        let (chunks, converter, error) = &mut *self.0.get()?.try_lock().ok_or_else(busy)?;
-        error.clone().map_or(Ok(()), Err).or_raise()?;
-        let Some(chunks) = wait(py, chunks.next())? else { return Ok(None) };
-        let list = PyList::empty(py);
-        let mut add = |record: &Record| list.append(converter.record(py, record)?);
-        for chunk in chunks {
-            match chunk {
-                Ok(Chunk::Batch(batch)) => {
-                    let mut added = Ok(());
-                    let each = |record: &Record| {
-                        if added.is_ok() {
-                            added = add(record);
-                        }
-                    };
-                    *error = batch.for_each(each).err();
-                    added?;
-                }
-                Ok(Chunk::Records(records)) => records.iter().try_for_each(&mut add)?,
-                Ok(Chunk::Message(bytes)) => list.append(PyBytes::new(py, &bytes))?,
-                Ok(Chunk::Table(batch)) => list.append(PyRecordBatch::new(batch))?,
-                Ok(Chunk::Text(text)) => list.append(text)?,
-                Err(cause) => *error = Some(cause),
-            }
-        }
-        Ok(Some(list))
-    }
-}
 
 #[pyclass(frozen, module = "firehaul._native")]
 pub(crate) struct RawScan(Local<Scan>);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use firehaul::Error;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
@@ -114,6 +114,19 @@ pub(crate) fn wait<T: Send>(py: Python<'_>, work: impl Future<Output = T> + Send
     }
 }
 
+/// Takes the lock if it is free. Otherwise it waits a short while for its holder, without the GIL, and gives `None`.
+pub(crate) fn take_turn<'a, T: Send>(
+    py: Python<'_>,
+    lock: &'a ReentrantMutex<T>,
+) -> PyResult<Option<ReentrantMutexGuard<'a, T>>> {
+    let turn = lock.try_lock();
+    if turn.is_none() {
+        py.detach(|| drop(lock.try_lock_for(SLICE)));
+        py.check_signals()?;
+    }
+    Ok(turn)
+}
+
 type Work = BoxFuture<'static, Result<(), Error>>;
 
 /// Work that goes on only while it is polled or waited for.
@@ -171,5 +184,5 @@ impl Pending {
 
 /// To wait for the other thread with the GIL held would be a deadlock.
 pub(crate) fn busy() -> PyErr {
-    PyRuntimeError::new_err("another thread is waiting for this")
+    PyRuntimeError::new_err("another call is waiting for this")
 }

@@ -1,0 +1,146 @@
+//! The iterator under every read, which threads can share.
+//!
+//! It gives one item at a time itself. `itertools.chain` cannot flatten it safely: when a call fails in one thread,
+//! `chain` frees its source under any other that is waiting inside.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use firehaul::arrow::RecordBatch;
+use firehaul::{Batch, Error, Record};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::{Mutex, ReentrantMutex};
+use prost::Message;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use pyo3_arrow::PyRecordBatch;
+
+use crate::error::{Raise, exception};
+use crate::output::Converter;
+use crate::runtime::{Local, busy, take_turn, wait};
+
+/// The most messages that cross to Python at once.
+pub(crate) const CHUNK: usize = 256;
+
+pub(crate) enum Chunk {
+    Batch(Batch),
+    Table(RecordBatch),
+    Records(Vec<Record>),
+    Message(Vec<u8>),
+    Text(String),
+}
+
+/// Gives dicts, record batches, serialized messages or ids. What arrived before an error is given before it, and
+/// every later call raises the error again.
+#[pyclass(frozen, module = "firehaul._native")]
+pub(crate) struct RawStream(Local<Shared>);
+
+struct Shared {
+    /// Locked only with the GIL, and never while Python code runs.
+    ready: Mutex<VecDeque<Py<PyAny>>>,
+    /// Held by the thread that refills `ready`. A signal handler on that thread finds it borrowed.
+    source: ReentrantMutex<RefCell<Source>>,
+}
+
+struct Source {
+    chunks: BoxStream<'static, Vec<Result<Chunk, Error>>>,
+    converter: Converter,
+    error: Option<Error>,
+    /// Whether an exception, such as KeyboardInterrupt, came while items were being converted.
+    has_lost_items: bool,
+}
+
+impl RawStream {
+    pub(crate) fn new<T: 'static>(
+        py: Python<'_>,
+        items: BoxStream<'static, Result<T, Error>>,
+        wrap: fn(T) -> Chunk,
+        at_once: usize,
+    ) -> PyResult<Self> {
+        let source = Source {
+            chunks: items.map_ok(wrap).ready_chunks(at_once).boxed(),
+            converter: Converter::new(py)?,
+            error: None,
+            has_lost_items: false,
+        };
+        let source = ReentrantMutex::new(RefCell::new(source));
+        Ok(Self(Local::new(Shared { ready: Mutex::default(), source })))
+    }
+
+    pub(crate) fn messages<M: Message + 'static>(
+        py: Python<'_>,
+        messages: BoxStream<'static, Result<M, Error>>,
+    ) -> PyResult<Self> {
+        Self::new(py, messages, |message| Chunk::Message(message.encode_to_vec()), CHUNK)
+    }
+}
+
+#[pymethods]
+impl RawStream {
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    /// It owns a reference, since the caller's may go while the GIL is released.
+    fn __next__(this: Bound<'_, Self>) -> PyResult<Option<Py<PyAny>>> {
+        let (py, Shared { ready, source }) = (this.py(), this.get().0.get()?);
+        loop {
+            if let Some(item) = ready.lock().pop_front() {
+                return Ok(Some(item));
+            }
+            let Some(turn) = take_turn(py, source)? else { continue };
+            let Some(items) = turn.try_borrow_mut().map_err(|_| busy())?.next_items(py)? else {
+                return Ok(None);
+            };
+            ready.lock().extend(items);
+        }
+    }
+}
+
+impl Source {
+    /// `None` at the end.
+    fn next_items(&mut self, py: Python<'_>) -> PyResult<Option<Vec<Py<PyAny>>>> {
+        if self.has_lost_items {
+            let message = "an exception cost this read some of its records; read again";
+            return Err(exception("ClosedError", message));
+        }
+        self.error.clone().map_or(Ok(()), Err).or_raise()?;
+        let Some(chunks) = wait(py, self.chunks.next())? else { return Ok(None) };
+        let mut items = Vec::new();
+        let converted =
+            chunks.into_iter().try_for_each(|chunk| self.convert(py, chunk, &mut items));
+        self.has_lost_items = converted.is_err();
+        converted.map(|()| Some(items))
+    }
+
+    fn convert(
+        &mut self,
+        py: Python<'_>,
+        chunk: Result<Chunk, Error>,
+        items: &mut Vec<Py<PyAny>>,
+    ) -> PyResult<()> {
+        let mut add = |record: &Record| {
+            self.converter.record(py, record).map(|dict| items.push(dict.unbind()))
+        };
+        match chunk {
+            Ok(Chunk::Batch(batch)) => {
+                let mut added = Ok(());
+                let each = |record: &Record| {
+                    if added.is_ok() {
+                        added = add(record);
+                    }
+                };
+                self.error = batch.for_each(each).err();
+                added?;
+            }
+            Ok(Chunk::Records(records)) => records.iter().try_for_each(add)?,
+            Ok(Chunk::Message(bytes)) => items.push(PyBytes::new(py, &bytes).into_py_any(py)?),
+            Ok(Chunk::Table(batch)) => items.push(PyRecordBatch::new(batch).into_py_any(py)?),
+            Ok(Chunk::Text(text)) => items.push(text.into_py_any(py)?),
+            Err(cause) => self.error = Some(cause),
+        }
+        Ok(())
+    }
+}
