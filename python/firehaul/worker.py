@@ -29,7 +29,7 @@ class BundleResult:
 
 
 class Bundle(Feed):
-    """One task's writes, from `SharedWriter.bundle`. It is for one thread at a time.
+    """One task's writes, from `SharedWriter.bundle`. Threads can share it.
 
     If the writer stops, as when the service is gone for `give_up_after`, the methods raise. Fail
     the task then: its next try gets a new writer.
@@ -37,6 +37,7 @@ class Bundle(Feed):
 
     def __init__(self, raw: _native.RawWriter) -> None:
         self._raw = raw
+        self._flushing = threading.Lock()
 
     def _finish(self, pending: _native.Pending | None) -> None:
         wait(pending)
@@ -48,11 +49,9 @@ class Bundle(Feed):
 
     def flush(self) -> BundleResult:
         """Waits for this bundle's writes and no others, and reports those since the last flush."""
-        wait(self._raw.flush())
-        return self._settle()
-
-    def _settle(self) -> BundleResult:
-        count, size, failures = self._raw.settle()
+        with self._flushing:
+            wait(self._raw.flush())
+            count, size, failures = self._raw.settle()
         return BundleResult(WriteSuccessSummary(count, size), failures)
 
 

@@ -1,9 +1,12 @@
 """Iterators and handles that several threads share. Each runs apart, since it might crash."""
 
 import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import firehaul
 import pytest
+from firehaul.worker import SharedWriter
 
 USERS = "firestore://demo/users"
 COUNT = 2000
@@ -90,3 +93,18 @@ def test_a_read_that_lost_records_to_an_exception_does_not_end_as_if_whole(sandb
         next(records)
     with pytest.raises(firehaul.ClosedError, match="read again"):
         next(records)
+
+
+def test_a_flush_reports_no_write_that_another_thread_made_while_it_waited(sandbox):
+    sandbox.configure(latency="500ms")
+    bundle = SharedWriter(USERS, emulator=sandbox.address).bundle()
+    bundle.set("first", {})
+    with ThreadPoolExecutor(1) as threads:
+        first = threads.submit(bundle.flush)
+        while not sandbox.stats()["requests"]:
+            time.sleep(0.01)
+        time.sleep(0.1)
+        bundle.update("absent", {"n": 1})
+        results = [first.result(), bundle.flush()]
+    assert sum(result.written.count for result in results) == 1
+    assert sum(len(result.failures) for result in results) == 1

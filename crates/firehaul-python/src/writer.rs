@@ -46,7 +46,7 @@ struct Core {
     _rehearsal: Option<Rehearsal>,
 }
 
-/// What one bundle has written since its last flush.
+/// Some of a bundle's writes.
 #[derive(Default)]
 struct Tally {
     indexes: Vec<Range<u64>>,
@@ -54,10 +54,29 @@ struct Tally {
     bytes: u64,
 }
 
+/// The writes that a bundle has yet to report.
+#[derive(Default)]
+struct Unreported {
+    /// Those that a flush waits for. Another thread may go on writing meanwhile.
+    flushing: Tally,
+    later: Tally,
+}
+
+impl Unreported {
+    /// Gives the indexes to wait for.
+    fn begin_flush(&mut self) -> Vec<Range<u64>> {
+        let Tally { indexes, count, bytes } = std::mem::take(&mut self.later);
+        self.flushing.indexes.extend(indexes);
+        self.flushing.count += count;
+        self.flushing.bytes += bytes;
+        self.flushing.indexes.clone()
+    }
+}
+
 /// A whole writer, or one bundle of its writes.
 struct Feed {
     core: Arc<Core>,
-    tally: Option<Mutex<Tally>>,
+    unreported: Option<Mutex<Unreported>>,
     id_seed: Option<[u8; 16]>,
     next_serial: AtomicU64,
 }
@@ -110,7 +129,8 @@ impl Feed {
     fn poll_write(&self, cx: &Context<'_>, slot: &mut Option<Prepared>) -> Poll<Result<(), Error>> {
         let size = slot.as_ref().map_or(0, Prepared::size);
         let index = ready!(self.core.writer.poll_write(cx, slot))?;
-        if let Some(mut tally) = self.tally.as_ref().map(Mutex::lock) {
+        if let Some(mut unreported) = self.unreported.as_ref().map(Mutex::lock) {
+            let tally = &mut unreported.later;
             tally.count += 1;
             tally.bytes += size as u64;
             match tally.indexes.last_mut() {
@@ -147,7 +167,7 @@ impl Core {
 /// The failures of a bundle that was given up would otherwise stay for as long as the writer.
 impl Drop for Feed {
     fn drop(&mut self) {
-        let indexes = self.tally.take().unwrap_or_default().into_inner().indexes;
+        let indexes = self.unreported.take().unwrap_or_default().into_inner().begin_flush();
         if !indexes.is_empty() {
             let core = self.core.clone();
             self.core.runtime.spawn(async move {
@@ -191,8 +211,12 @@ fn serialized<'py>(
 pub(crate) struct RawWriter(Local<Arc<Feed>>);
 
 impl RawWriter {
-    fn of(core: Arc<Core>, tally: Option<Mutex<Tally>>, id_seed: Option<[u8; 16]>) -> Self {
-        Self(Local::new(Arc::new(Feed { core, tally, id_seed, next_serial: 0.into() })))
+    fn of(
+        core: Arc<Core>,
+        unreported: Option<Mutex<Unreported>>,
+        id_seed: Option<[u8; 16]>,
+    ) -> Self {
+        Self(Local::new(Arc::new(Feed { core, unreported, id_seed, next_serial: 0.into() })))
     }
 
     fn writer(&self) -> PyResult<&Writer> {
@@ -292,7 +316,7 @@ impl RawWriter {
 
     fn flush(&self) -> PyResult<Pending> {
         let writer = self.writer()?.clone();
-        let own = self.0.get()?.tally.as_ref().map(|tally| tally.lock().indexes.clone());
+        let own = self.0.get()?.unreported.as_ref().map(|writes| writes.lock().begin_flush());
         Ok(Pending::new(async move {
             match own {
                 Some(indexes) => writer.flush_only(&indexes).await,
@@ -323,11 +347,11 @@ impl RawWriter {
         failures(py, &Vec::from_iter(taken.into_values()))
     }
 
-    /// A flushed bundle's count and bytes written, and its failures. It then starts again from nothing.
+    /// The count and bytes written, and the failures, of what a bundle's last flush waited for.
     fn settle<'py>(&self, py: Python<'py>) -> PyResult<(u64, u64, Bound<'py, PyList>)> {
         let feed = self.0.get()?;
-        let tally =
-            feed.tally.as_ref().map(|it| std::mem::take(&mut *it.lock())).unwrap_or_default();
+        let flushed = |writes: &Mutex<Unreported>| std::mem::take(&mut writes.lock().flushing);
+        let tally = feed.unreported.as_ref().map(flushed).unwrap_or_default();
         let failed = feed.core.take_failures(&tally.indexes);
         let failed_bytes: u64 = failed.iter().map(|failure| failure.size() as u64).sum();
         Ok((tally.count - failed.len() as u64, tally.bytes - failed_bytes, failures(py, &failed)?))
