@@ -109,6 +109,14 @@ impl Sandbox {
         self.shared.set_script(Box::new(script));
     }
 
+    /// Applies a BatchWrite or MutateRows request at once, as another client of the database would.
+    ///
+    /// It meets no script and no fault, and is left out of the stats. A script may call it, to get
+    /// in just before the request that it is shown. The error is that of the first write to fail.
+    pub fn write(&self, request: Message) -> Result<(), tonic::Status> {
+        service::write_directly(&mut self.shared.lock(), request)
+    }
+
     /// What has happened so far.
     pub fn stats(&self) -> Stats {
         self.shared.lock().stats

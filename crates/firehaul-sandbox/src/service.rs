@@ -137,6 +137,17 @@ fn dispatch(state: &mut State, call: Call, scripted: Vec<(usize, Fate)>) -> Resu
     }
 }
 
+pub(crate) fn write_directly(state: &mut State, request: Message) -> Result<(), Status> {
+    let stats = state.stats;
+    let result = match request {
+        Message::BatchWrite(request) => firestore::write_each(state, request),
+        Message::MutateRows(request) => bigtable::write_each(state, request),
+        _ => Err(Status::invalid_argument("the request is not a write")),
+    };
+    state.stats = stats;
+    result
+}
+
 fn expired() -> Status {
     Status::deadline_exceeded("the request's deadline has passed")
 }

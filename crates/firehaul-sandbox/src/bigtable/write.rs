@@ -61,6 +61,16 @@ pub(crate) fn mutate_rows(
     Ok(Reply::Statuses(MutateRowsResponse { entries, rate_limit_info }))
 }
 
+/// Applies the entries in order, with no faults, up to the first that fails.
+pub(crate) fn write_each(state: &mut State, request: v2::MutateRowsRequest) -> Result<(), Status> {
+    request.entries.into_iter().try_for_each(|entry| {
+        let entry = Checked::new(entry)?;
+        entry
+            .check_against(tables::find(state, &request.table_name)?, tables::are_strict(state))?;
+        entry.apply(state, &request.table_name)
+    })
+}
+
 /// Splits a reply into the messages of a stream.
 pub(crate) fn in_pieces(response: &MutateRowsResponse) -> Vec<Bytes> {
     let rate_limit_info = response.rate_limit_info;

@@ -21,7 +21,7 @@ pub(crate) use self::list::{batch_get, list_collection_ids, list_documents};
 pub(crate) use self::path::Path;
 pub(crate) use self::query::{partition_query, run_query};
 pub use self::v1::Document;
-pub(crate) use self::write::{batch_write, target};
+pub(crate) use self::write::{batch_write, target, write_each};
 
 fn timestamp(micros: i64) -> Timestamp {
     Timestamp { seconds: micros / 1_000_000, nanos: (micros % 1_000_000 * 1000) as i32 }

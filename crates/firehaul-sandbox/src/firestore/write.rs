@@ -53,6 +53,16 @@ pub(crate) fn batch_write(
     Ok(Reply::one(&response))
 }
 
+/// Applies the writes in order, with no faults, up to the first that fails.
+pub(crate) fn write_each(state: &mut State, request: BatchWriteRequest) -> Result<(), Status> {
+    let root = Path::root(&request.database)?;
+    state.expire_history();
+    request
+        .writes
+        .into_iter()
+        .try_for_each(|write| Checked::new(&root, write)?.apply(state).map(drop))
+}
+
 /// The name of the document that a write changes.
 pub(crate) fn target(write: &Write) -> &str {
     match &write.operation {

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use firehaul_sandbox::{Action, Config, Fate, Sandbox};
@@ -133,6 +134,25 @@ async fn a_restart_breaks_requests_and_keeps_the_data() {
     pair.write([]).await.unwrap();
     let stats = pair.sandbox.stats();
     assert_eq!((pair.sandbox.documents().len(), stats.connections, stats.in_flight), (1, 2, 0));
+}
+
+#[tokio::test]
+async fn a_script_can_write_just_before_the_request_that_it_is_shown() {
+    use firehaul_sandbox::Message::BatchWrite;
+    let pair = Pair::start(|config| config.refused = 1.0).await;
+    let sandbox = Arc::downgrade(&pair.sandbox);
+    pair.sandbox.intercept(move |_| {
+        let sandbox = sandbox.upgrade().unwrap();
+        sandbox.write(BatchWrite(batch([set("c/a", [("n", int(1))])]))).unwrap();
+        sandbox.configure(|config| config.refused = 0.0);
+        Action::Serve
+    });
+    let condition_type = Some(fs::precondition::ConditionType::Exists(false));
+    let current_document = Some(fs::Precondition { condition_type });
+    let create = fs::Write { current_document, ..set("c/a", []) };
+    assert_eq!(pair.write_one(create.clone()).await, Code::AlreadyExists);
+    let refusal = pair.sandbox.write(BatchWrite(batch([create]))).unwrap_err();
+    assert_eq!((refusal.code(), pair.sandbox.stats().applied), (Code::AlreadyExists, 0));
 }
 
 #[tokio::test]
