@@ -1,22 +1,35 @@
 """Moves data in and out of Firestore and Bigtable as fast as the database will take it.
 
 `write` takes dicts or a table, a `Writer` takes one write at a time, and `read` gives dicts or a
-table. `firehaul.worker` is for connectors, whose tasks share one writer in each process.
+table. `import_`, `export`, `convert`, `copy`, `update`, `delete` and `verify` run whole jobs.
+`firehaul.worker` is for connectors, whose tasks share one writer in each process.
 """
 
 from firehaul._jobs import (
     Difference,
-    JobOptions,
     Verification,
-    VerifyOptions,
+    convert,
     copy,
     delete,
+    export,
+    import_,
     update,
     verify,
 )
 from firehaul._limit import Permit, RateLimiter, rate_limited
 from firehaul._native import VERSION
-from firehaul._options import ConnectionOptions, QosOptions, ReadOptions, WriteOptions
+from firehaul._options import (
+    ConnectionOptions,
+    ConvertOptions,
+    CopyOptions,
+    ExportOptions,
+    ImportOptions,
+    JobOptions,
+    QosOptions,
+    ReadOptions,
+    VerifyOptions,
+    WriteOptions,
+)
 from firehaul._outcomes import (
     ClosedError,
     FailedWritesError,
@@ -55,12 +68,16 @@ __all__ = [
     "AsyncWriter",
     "ClosedError",
     "ConnectionOptions",
+    "ConvertOptions",
+    "CopyOptions",
     "Difference",
+    "ExportOptions",
     "FailedWritesError",
     "FirehaulError",
     "FirestoreReader",
     "GaveUpError",
     "GeoPoint",
+    "ImportOptions",
     "Increment",
     "JobOptions",
     "Maximum",
@@ -82,8 +99,11 @@ __all__ = [
     "WriteOptions",
     "WriteSuccessSummary",
     "Writer",
+    "convert",
     "copy",
     "delete",
+    "export",
+    "import_",
     "rate_limited",
     "read",
     "update",

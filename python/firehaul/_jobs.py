@@ -1,39 +1,24 @@
-"""Whole jobs: copy, update, delete and verify."""
+"""Whole jobs, as the command runs them."""
 
-import contextlib
-import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
-from firehaul import _native
-from firehaul._options import Keywords, ReadOptions
-from firehaul._outcomes import FirehaulError, Summary, UsageError
-from firehaul._waiting import wait
-
-File = str | os.PathLike[str]
+from firehaul._options import (
+    ConvertOptions,
+    CopyOptions,
+    ExportOptions,
+    File,
+    ImportOptions,
+    JobOptions,
+    Keywords,
+    VerifyOptions,
+)
+from firehaul._outcomes import Summary, UsageError
+from firehaul._running import run
 
 _DIFFERENCES_KEPT = 1000
-
-
-class _Resuming(TypedDict, total=False):
-    checkpoint: File | None
-    resume: bool | None
-
-
-class VerifyOptions(ReadOptions, _Resuming, total=False):
-    """The keywords of `verify`. They mean what the command's flags do."""
-
-
-class _Writing(_Resuming, total=False):
-    dead_letter: File | None
-    overwrite: bool | None
-    rehearse: bool | None
-
-
-class JobOptions(ReadOptions, _Writing, total=False):
-    """The keywords of `copy`, `update` and `delete`. They mean what the command's flags do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,32 +51,76 @@ class Verification:
         return self.same == self.read
 
 
+def import_(
+    files: File | Sequence[File],
+    address: str,
+    *,
+    jq: str | None = None,
+    **options: Unpack[ImportOptions],
+) -> Summary:
+    """Writes the records of files, folders or `gs://` URLs to a store, in order for each key."""
+    given = Keywords(options, ImportOptions)
+    source, target = given.file_source(files), given.store_target(address)
+    parts = {"from": source, "jq": jq, "rules": given.rules(), "to": target}
+    return Summary(**run("import", parts, given))
+
+
+def export(
+    address: str, file: File, *, jq: str | None = None, **options: Unpack[ExportOptions]
+) -> Summary:
+    """Writes what the options select to a file, which gets its name only when it is whole."""
+    given = Keywords(options, ExportOptions)
+    parts = {"from": given.store_source(address), "jq": jq, "to": given.file_target(file)}
+    return Summary(**run("export", parts, given))
+
+
+def convert(
+    files: File | Sequence[File],
+    file: File,
+    *,
+    jq: str | None = None,
+    **options: Unpack[ConvertOptions],
+) -> Summary:
+    """Writes the records of files to a file of another format, in order."""
+    given = Keywords(options, ConvertOptions)
+    source, target = given.file_source(files, "from_"), given.file_target(file, "to_")
+    parts = {"from": source, "jq": jq, "to": target, "format": given.format()}
+    return Summary(**run("convert", parts, given))
+
+
 def copy(
     source: str,
     target: str,
     *,
     jq: str | None = None,
     keep_references: bool = False,
-    from_emulator: str | None = None,
-    to_emulator: str | None = None,
-    **options: Unpack[JobOptions],
+    **options: Unpack[CopyOptions],
 ) -> Summary:
     """Writes what the options select at `source` to `target`, under the same keys."""
-    ends = [
-        _store(source, options, from_emulator, create_table=None),
-        _store(target, options, to_emulator),
-    ]
-    return Summary(**_run("copy", ends, options, keep_references, jq=jq))
+    given = Keywords(options, CopyOptions)
+    store = given.store_source(source)
+    store["selection"]["keep_references"] = keep_references
+    parts = {"from": store, "jq": jq, "to": given.store_target(target)}
+    return Summary(**run("copy", parts, given))
 
 
 def update(address: str, jq: str, **options: Unpack[JobOptions]) -> Summary:
     """Applies a jq filter to each record in place, never twice, and writes what it changes."""
-    return Summary(**_run("update", [_in_place(address, options)], options, jq=jq))
+    return _in_place("update", address, Keywords(options, JobOptions), jq=jq)
 
 
 def delete(address: str, *, backup: File | None = None, **options: Unpack[JobOptions]) -> Summary:
     """Deletes what `read` would give, without asking. Each record is first saved in `backup`."""
-    return Summary(**_run("delete", [_in_place(address, options)], options, backup=backup))
+    path = None if backup is None else os.fspath(backup)
+    return _in_place("delete", address, Keywords(options, JobOptions), backup=path)
+
+
+def _in_place(kind: str, address: str, given: Keywords, **own: Any) -> Summary:
+    if address.endswith("/"):
+        raise UsageError(f"{address} ends with /, as if an id were missing; leave the / out")
+    store = given.store_source(address) | {"settings": given.store_target(address)["settings"]}
+    parts = {"from": store, "rehearse": given.is_rehearsal()} | own
+    return Summary(**run(kind, parts, given))
 
 
 def verify(
@@ -100,81 +129,29 @@ def verify(
     *,
     id: str | None = None,
     keep_references: bool = False,
-    from_emulator: str | None = None,
-    to_emulator: str | None = None,
     on_difference: Callable[[Difference], object] = lambda _: None,
     **options: Unpack[VerifyOptions],
 ) -> Verification:
     """Compares any two of file and address. `on_difference` hears of each, on this thread."""
-    Keywords(options, VerifyOptions)
+    given = Keywords(options, VerifyOptions)
     kept: list[Difference] = []
 
-    def end(side: File, emulator: str | None) -> _native.Target | File:
-        if isinstance(side, str) and "://" in side and not side.startswith("gs://"):
-            return _store(side, options, emulator)
-        return side
+    def side(name: File, prefix: str) -> dict[str, Any]:
+        if isinstance(name, str) and "://" in name and not name.startswith("gs://"):
+            return given.store_source(name, prefix)
+        return given.file_source(name)
 
-    def hear(difference: Difference) -> None:
+    def hear(fields: tuple[Any, ...]) -> None:
+        difference = Difference(*fields)
         if len(kept) < _DIFFERENCES_KEPT:
             kept.append(difference)
         on_difference(difference)
 
-    ends = [end(first, from_emulator), end(second, to_emulator)]
-    counts = _run("verify", ends, options, keep_references, hear, id=id)
-    return Verification(**counts, differences=kept)
-
-
-def _store(
-    address: str, options: Mapping[str, Any], emulator: str | None = None, **changed: Any
-) -> _native.Target:
-    changed["emulator"] = emulator or options.get("emulator")
-    return Keywords({**options, **changed}, JobOptions).target(address)
-
-
-def _in_place(address: str, options: Mapping[str, Any]) -> _native.Target:
-    if address.endswith("/"):
-        raise UsageError(f"{address} ends with /, as if an id were missing; leave the / out")
-    return _store(address, options)
-
-
-def _run(
-    verb: str,
-    ends: Sequence[_native.Target | File],
-    options: Mapping[str, Any],
-    keep_references: bool = False,
-    on_difference: Callable[[Difference], object] = lambda _: None,
-    **own: Any,
-) -> dict[str, Any]:
-    given = Keywords(options, JobOptions)
-    own |= {name: options.get(name) for name in _Writing.__annotations__}
-    own = {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for name, value in own.items()
-        if value is not None
+    parts = {
+        "selection": given.selection() | {"keep_references": keep_references},
+        "format": given.format(),
+        "from": side(first, "from_"),
+        "to": side(second, "to_"),
+        "id": id,
     }
-    selection = given.selection() | {"keep_references": keep_references}
-
-    def take_events() -> None:
-        for event in job.take_events():
-            if isinstance(event, str):
-                logging.getLogger("firehaul").warning("%s", event)
-            else:
-                on_difference(Difference(*event))
-
-    job = _native.RawJob(verb, ends, selection, given.qos(), own)
-    try:
-        wait(job.end(), take_events)
-        take_events()
-    except BaseException as error:
-        job.interrupt()
-        with contextlib.suppress(FirehaulError):
-            wait(job.end())
-        if verb != "verify":
-            summary = Summary(**job.counts())
-            error.add_note(f"The {verb} stopped at {summary}.")
-            if isinstance(error, FirehaulError):
-                error.summary = summary
-        if job.can_resume():
-            error.add_note("To go on from here, make the same call with resume=True.")
-        raise
-    return job.counts()
+    return Verification(**run("verify", parts, given, hear), differences=kept)

@@ -1,5 +1,4 @@
-from collections.abc import Callable, Sequence
-from os import PathLike
+from collections.abc import Callable
 from typing import Any, Self, final
 
 from firehaul._outcomes import WriteFailure
@@ -20,6 +19,7 @@ __all__ = [
     "command",
     "exiting",
     "forked",
+    "in_project",
     "to_json",
 ]
 
@@ -28,6 +28,7 @@ VERSION: str
 def command(arguments: list[str]) -> int: ...
 def exiting() -> None: ...
 def forked() -> None: ...
+def in_project(address: str, project: str) -> str: ...
 def to_json(fields: Any) -> str: ...
 
 @final
@@ -99,11 +100,10 @@ class RawReader:
 class RawJob:
     def __new__(
         cls,
-        verb: str,
-        ends: Sequence[Target | str | PathLike[str]],
-        selection: dict[str, Any],
-        qos: dict[str, Any],
-        keywords: dict[str, Any],
+        job: dict[str, Any],
+        options: dict[str, Any],
+        connection: dict[str, Any],
+        headers: Callable[[], dict[str, str]] | None,
     ) -> Self: ...
     def end(self) -> Pending: ...
     def interrupt(self) -> None: ...

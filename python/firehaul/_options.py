@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -15,6 +16,8 @@ Duration = timedelta | float | str
 
 FieldPath = str | Sequence[str]
 """Names joined by dots, or a tuple of literal names."""
+
+File = str | os.PathLike[str]
 
 Filter = tuple[FieldPath, str, Any] | str
 Order = tuple[FieldPath, str] | str
@@ -98,6 +101,84 @@ class ReadOptions(ReaderOptions, _Selection, total=False):
     """The keywords of a scan. They mean what the command's flags do."""
 
 
+class FormatOptions(TypedDict, total=False):
+    """How files are read and written. All but `format` are for CSV and TSV."""
+
+    format: str | None
+    types: Mapping[str, str] | str | None
+    null: Sequence[str] | str | None
+    delimiter: str | None
+    decimal: Literal["point", "comma", ".", ","] | None
+    date_order: Literal["dmy", "mdy"] | None
+    time_zone: str | None
+    skip_rows: int | None
+    header: Sequence[str] | str | None
+    totals: Literal["skip", "keep"] | None
+    encoding: str | None
+    no_quotes: bool | None
+    raw: bool | None
+
+
+class _Files(FormatOptions, total=False):
+    storage_endpoint: str | None
+
+
+class _Resuming(TypedDict, total=False):
+    checkpoint: File | None
+    resume: bool | None
+
+
+class _Writing(_Resuming, total=False):
+    dead_letter: File | None
+    overwrite: bool | None
+
+
+class _Sides(TypedDict, total=False):
+    from_emulator: str | None
+    to_emulator: str | None
+    from_endpoint: str | None
+    to_endpoint: str | None
+    from_app_profile: str | None
+    to_app_profile: str | None
+    from_at: datetime | str | None
+
+
+class ImportOptions(WriteOptions, _Files, _Writing, total=False):
+    """The keywords of `import_`. They mean what the command's flags do."""
+
+    rehearse: bool | None
+
+
+class ExportOptions(ReadOptions, _Files, _Writing, total=False):
+    """The keywords of `export`. They mean what the command's flags do."""
+
+
+class ConvertOptions(_Files, _Writing, total=False):
+    """The keywords of `convert`. They mean what the command's flags do."""
+
+    credentials: Any
+    from_format: str | None
+    to_delimiter: str | None
+    to_decimal: Literal["point", "comma", ".", ","] | None
+    to_null: str | None
+
+
+class JobOptions(ReadOptions, _Writing, total=False):
+    """The keywords of `update` and `delete`. They mean what the command's flags do."""
+
+    rehearse: bool | None
+
+
+class CopyOptions(JobOptions, _Sides, total=False):
+    """The keywords of `copy`. They mean what the command's flags do."""
+
+
+class VerifyOptions(ReadOptions, _Files, _Resuming, _Sides, total=False):
+    """The keywords of `verify`. They mean what the command's flags do."""
+
+    to_at: datetime | str | None
+
+
 class Keywords:
     """Hands out a call's keywords, group by group."""
 
@@ -107,17 +188,69 @@ class Keywords:
             raise UsageError(f"there is no option {unknown[0]!r}; there are {names}")
         self._given = {name: value for name, value in given.items() if value is not None}
 
-    def _group(self, group: type, **spellings: Callable[[Any], Any]) -> dict[str, Any]:
+    def _group(
+        self, group: type, prefix: str = "", /, **spellings: Callable[[Any], Any]
+    ) -> dict[str, Any]:
         return {
-            name: spellings.get(name, _plain)(value)
-            for name, value in self._given.items()
-            if name in group.__annotations__
+            name: spellings.get(name, _plain)(self._given[prefix + name])
+            for name in group.__annotations__
+            if prefix + name in self._given
         }
 
     def target(self, address: str) -> _native.Target:
-        connection = self._group(ConnectionOptions, credentials=_headers_from)
-        headers = connection.pop("credentials", None)
-        return _native.Target(address, connection, headers)
+        return _native.Target(self._address(address), *self.connection())
+
+    def connection(self) -> tuple[dict[str, Any], Callable[[], dict[str, str]] | None]:
+        """The settings for every end, and the headers of the user's own credentials."""
+        settings = self._group(ConnectionOptions, credentials=_headers_from)
+        settings.pop("project", None)
+        headers = settings.pop("credentials", None)
+        return settings, headers
+
+    def _address(self, address: str) -> str:
+        return _native.in_project(address, self._given.get("project", ""))
+
+    def store_source(self, address: str, side: str = "from_") -> dict[str, Any]:
+        """What a job reads of a store, with the keywords for that side alone."""
+        return {
+            "address": self._address(address),
+            "settings": self._group(ConnectionOptions, side),
+            "selection": self.selection() | self._group(_Selection, side, at=time_text),
+        }
+
+    def store_target(self, address: str) -> dict[str, Any]:
+        create_table = {"create_table": self._given.get("create_table", False)}
+        return {
+            "address": self._address(address),
+            "settings": self._group(ConnectionOptions, "to_") | create_table,
+            "rehearse": self.is_rehearsal(),
+        }
+
+    def is_rehearsal(self) -> bool:
+        return bool(self._given.get("rehearse"))
+
+    def file_source(self, files: File | Sequence[File], prefix: str = "") -> dict[str, Any]:
+        inputs = [files] if isinstance(files, str | os.PathLike) else files
+        return {"inputs": [os.fspath(file) for file in inputs]} | self._file_end(prefix)
+
+    def file_target(self, file: File, prefix: str = "") -> dict[str, Any]:
+        return {"output": os.fspath(file)} | self._file_end(prefix)
+
+    def _file_end(self, prefix: str) -> dict[str, Any]:
+        return {
+            "format": self.format(prefix),
+            "storage": self._group(ConnectionOptions, "storage_"),
+        }
+
+    def format(self, prefix: str = "") -> dict[str, Any]:
+        csv = self._group(FormatOptions, prefix, types=_types, null=_texts, header=_names)
+        return {"format": csv.pop("format", None), "csv": csv}
+
+    def job_options(self) -> dict[str, Any]:
+        options = self._group(
+            _Writing, dead_letter=os.fspath, checkpoint=lambda path: {"file": os.fspath(path)}
+        )
+        return {"qos": self.qos(), "checkpoint": "state_folder"} | options
 
     def qos(self) -> dict[str, Any]:
         return self._group(QosOptions)
@@ -131,7 +264,7 @@ class Keywords:
             where=_filters,
             order_by=_orders,
             select=lambda paths: [paths] if isinstance(paths, str) else _fields(paths),
-            family=lambda names: [names] if isinstance(names, str) else list(names),
+            family=_texts,
             at=time_text,
             prefix=_key,
             start=_key,
@@ -141,6 +274,20 @@ class Keywords:
 
 def _plain(value: Any) -> Any:
     return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _texts(given: Sequence[str] | str) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _names(given: Sequence[str] | str) -> list[str]:
+    return given.split(",") if isinstance(given, str) else list(given)
+
+
+def _types(given: Mapping[str, str] | str) -> list[str]:
+    if isinstance(given, Mapping):
+        return [f"{column}={kind}" for column, kind in given.items()]
+    return _texts(given)
 
 
 def _micros(time: datetime | int) -> int:

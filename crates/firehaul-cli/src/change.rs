@@ -3,11 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use firehaul::job::{self, Options};
-use firehaul::{Address, Database, Error, Filter, Selection, Summary};
+use firehaul::job::{self, Job, StoreSource};
+use firehaul::{AddressKind, Error, Filter, Selection};
 
+use crate::announce::store_read_by;
+use crate::flags::{StoreWriteFlags, store_source};
 use crate::run::{Exit, Run};
-use crate::writing::{WriteFlags, say_if_empty};
 
 const UPDATE_EXAMPLES: &str = "\
 Examples:
@@ -29,11 +30,12 @@ pub(crate) struct Update {
 
 impl Update {
     pub(crate) async fn run(self) -> Exit {
-        let Self { jq, place } = &self;
-        let update = |database, options, run: Run| async move {
-            job::update(database, &place.selection, jq.clone(), &options, &run.monitor).await
+        let update = |store| {
+            let mut update = job::Update::new(store, self.jq);
+            update.rehearse = self.place.flags.rehearse;
+            update.into()
         };
-        place.run(["Update", "Updating", "written"], update).await
+        self.place.run("Update", "written", update).await
     }
 }
 
@@ -56,12 +58,14 @@ pub(crate) struct Delete {
 
 impl Delete {
     pub(crate) async fn run(self) -> Exit {
-        let Self { backup, place } = &self;
-        let delete = |database, options, run: Run| async move {
-            job::delete(database, &place.selection, backup.clone(), &options, &run.monitor).await
+        let rehearse = self.place.flags.rehearse;
+        let delete = |store| {
+            let mut delete = job::Delete::new(store);
+            delete.backup = self.backup;
+            delete.rehearse = rehearse;
+            delete.into()
         };
-        let done = if place.flags.rehearse { "to delete" } else { "deleted" };
-        place.run(["Delete", "Deleting from", done], delete).await
+        self.place.run("Delete", if rehearse { "to delete" } else { "deleted" }, delete).await
     }
 }
 
@@ -74,74 +78,66 @@ struct InPlace {
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    flags: WriteFlags,
+    flags: StoreWriteFlags,
     #[command(flatten)]
     selection: Selection,
 }
 
 impl InPlace {
-    async fn run<Job: Future<Output = Result<Summary, Error>>>(
+    /// `verb` is like "Delete", and `done` like "deleted".
+    async fn run(
         &self,
-        [verb, doing, done]: [&'static str; 3],
-        job: impl FnOnce(Database, Options, Run) -> Job,
+        verb: &str,
+        done: &'static str,
+        job: impl FnOnce(StoreSource) -> Job,
     ) -> Exit {
-        let (run, connection) = (Run { verb: done, ..Run::new() }, &self.flags.job.connection);
+        let run = Run { verb: done, ..Run::new() };
         // Asked before the job starts, so that Ctrl-C at the prompt just ends the process.
-        let opened = connection.open(&self.address);
-        let database = match opened.and_then(|database| self.confirm(verb, database)) {
-            Ok(Some(database)) => database,
-            Ok(None) => {
+        match self.job(job).and_then(|job| Ok(self.confirm(verb, &job)?.then_some(job))).transpose()
+        {
+            Some(job) => run.job(job, &self.flags.write).await,
+            None => {
                 run.console.say("Nothing was changed.");
-                return Exit::Stopped;
+                Exit::Stopped
             }
-            Err(error) => return run.explain(&error),
-        };
-        let change = async |run: Run| {
-            if self.flags.rehearse {
-                run.console.say(format_args!("Reading from {database}"));
-            }
-            let job = |_, options| job(database.clone(), options, run.clone());
-            let target = (database.address().clone(), connection.settings());
-            let summary = self.flags.write(&run, doing, target, job).await?;
-            say_if_empty(&run, &summary, &database, &self.selection);
-            Ok(())
-        };
-        self.flags.run(run, change).await
+        }
     }
 
-    fn confirm(&self, verb: &str, database: Database) -> Result<Option<Database>, Error> {
+    fn job(&self, job: impl FnOnce(StoreSource) -> Job) -> Result<Job, Error> {
         // It is what a shell makes of `users/$ID` if the variable is not set.
         if self.address.ends_with('/') {
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "{} ends with /, as if an id were missing; to mean all of it, leave the / out",
                 self.address
             )));
         }
+        self.flags.write.job.connect(job(store_source(&self.address, &self.selection)?))
+    }
+
+    fn confirm(&self, verb: &str, job: &Job) -> Result<bool, Error> {
         if self.yes || self.flags.rehearse {
-            return Ok(Some(database));
+            return Ok(true);
         }
-        let scope = match (self.selection == Selection::default(), database.address()) {
-            (false, _) => "what the flags select in",
-            (true, Address::Bigtable { .. }) => "EVERY row of",
-            (true, Address::Firestore { path, .. }) if path.is_empty() => {
-                "EVERY document of the database"
-            }
-            (true, Address::Firestore { .. }) => "every document, subcollections included, at",
+        let store = store_read_by(job).expect("it changes a store");
+        let scope = match store.address.kind() {
+            _ if self.selection != Selection::default() => "what the flags select in",
+            AddressKind::Table => "EVERY row of",
+            AddressKind::Database => "EVERY document of the database",
+            _ => "every document, subcollections included, at",
         };
         if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
             let verb = verb.to_lowercase();
-            return Err(Error::Usage(format!(
-                "this would {verb} {scope} {database}; there is no terminal to ask on, so give --yes"
+            return Err(Error::usage(format!(
+                "this would {verb} {scope} {store}; there is no terminal to ask on, so give --yes"
             )));
         }
         let mut answer = String::new();
         let question =
-            format!("{verb} {scope} {database}? [y/N] ").replace(char::is_control, "\u{fffd}");
+            format!("{verb} {scope} {store}? [y/N] ").replace(char::is_control, "\u{fffd}");
         let asked = io::stderr()
             .write_all(question.as_bytes())
             .and_then(|()| io::stdin().read_line(&mut answer));
         asked.map_err(Error::file("the terminal"))?;
-        let agreed = matches!(&*answer.trim().to_lowercase(), "y" | "yes");
-        Ok(agreed.then_some(database))
+        Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
     }
 }

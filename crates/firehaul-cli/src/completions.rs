@@ -29,7 +29,7 @@ impl Completions {
         clap_complete::generate(self.shell, &mut crate::usage::command(), "firehaul", &mut script);
         let printed = std::io::stdout().write_all(&script);
         printed.map_or_else(
-            |cause| Run::new().explain(&firehaul::Error::file("standard output")(cause)),
+            |cause| Run::new().explain(&firehaul::Error::stdout(cause)),
             |()| Exit::Done,
         )
     }

@@ -1,12 +1,11 @@
 //! `firehaul copy`.
 
-use firehaul::job::{self, Options};
-use firehaul::{Address, Database, Error, Filter, Selection};
+use firehaul::job::{self, Job, StoreTarget};
+use firehaul::{Error, Filter, Selection};
 
 use crate::ends::{is_address, misfit};
-use crate::flags::Emulators;
+use crate::flags::{SideFlags, StoreWriteFlags, store_source};
 use crate::run::{Exit, Run};
-use crate::writing::{WriteFlags, say_if_empty};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,7 +24,7 @@ pub(crate) struct Copy {
     source: String,
     /// The address to write
     target: String,
-    /// Reshape or drop each record with this jq filter
+    /// Reshape, drop or split each record with this jq filter
     #[arg(long, value_name = "FILTER")]
     jq: Option<Filter>,
     /// Firestore: references still point into the source's database
@@ -35,38 +34,36 @@ pub(crate) struct Copy {
     #[arg(long)]
     create_table: bool,
     #[command(flatten)]
-    flags: WriteFlags,
+    flags: StoreWriteFlags,
     #[command(flatten)]
-    emulators: Emulators,
+    sides: SideFlags,
     #[command(flatten)]
     selection: Selection,
 }
 
 impl Copy {
     pub(crate) async fn run(self) -> Exit {
-        self.flags.run(Run::new(), |run| self.copy(run)).await
+        Run::new().job(self.job(), &self.flags.write).await
     }
 
-    async fn copy(&self, run: Run) -> Result<(), Error> {
+    fn job(&self) -> Result<Job, Error> {
         if is_address(&self.source) != is_address(&self.target) {
             let rule =
                 "copy takes two addresses, such as firestore://PROJECT/COLLECTION, and no file";
             return Err(misfit(rule, &self.source, &self.target));
         }
-        let [reading, writing] = self.emulators.settings(&self.flags.job.connection.settings());
-        let source = Database::open_with(self.source.parse()?, &reading)?;
-        let (address, settings) =
-            (self.target.parse::<Address>()?, writing.create_table(self.create_table));
-        let target = Database::open_with(address.clone(), &settings)?;
-        let mut selection = self.selection.clone();
-        selection.keep_references = self.keep_references;
-        let copy = async |_, mut options: Options| {
-            options.jq = self.jq.clone();
-            job::copy(source.clone(), target, &selection, &options, &run.monitor).await
-        };
-        let doing = format!("Copying {source} to");
-        let summary = self.flags.write(&run, &doing, (address, settings), copy).await?;
-        say_if_empty(&run, &summary, &source, &self.selection);
-        Ok(())
+        let [reading, writing] = self.sides.settings();
+        let mut source = store_source(&self.source, &self.selection)?;
+        source.settings = reading;
+        source.selection.at = self.sides.from_at.or(self.selection.at);
+        source.selection.keep_references = self.keep_references;
+
+        let mut target = StoreTarget::new(self.target.parse()?);
+        target.settings = writing.create_table(self.create_table);
+        target.rehearse = self.flags.rehearse;
+
+        let mut copy = job::Copy::new(source, target);
+        copy.transform = self.jq.clone().map(Into::into);
+        self.flags.write.job.connect(copy)
     }
 }

@@ -43,5 +43,5 @@ pub(crate) fn misfit(rule: &str, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>)
         (true, false) => both_ways(&to, &from),
         _ => both_ways(&from, &to),
     };
-    Error::Usage(format!("{rule}. {commands}"))
+    Error::usage(format!("{rule}. {commands}"))
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use firehaul::job::{self, Options, Output};
-use firehaul::{Error, Filter, Format, FormatOptions, Selection};
+use firehaul::job::{self, Convert, Job, Output};
+use firehaul::{Decimal, Error, Filter, Format, FormatOptions, Selection};
 
 use crate::ends::{file_or_mistake, is_address, misfit};
-use crate::flags::JobFlags;
+use crate::flags::{WriteFlags, store_source};
 use crate::run::{Exit, Run};
 
 const EXAMPLES: &str = "\
@@ -25,72 +25,86 @@ pub(crate) struct Export {
     /// The file (also .gz or .zst) or gs:// URL to write; - is standard output
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// Reshape or drop each record with this jq filter
+    /// Reshape, drop or split each record with this jq filter
     #[arg(long, value_name = "FILTER")]
     jq: Option<Filter>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    job: JobFlags,
+    flags: WriteFlags,
     #[command(flatten)]
     formats: FormatOptions,
-    /// When converting: the format of the input, in place of the one that its extension gives
-    #[arg(long, value_name = "FORMAT", help_heading = "Files", hide_possible_values = true)]
+    #[command(flatten)]
+    conversion: ConversionFlags,
+}
+
+#[derive(Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "When converting")]
+struct ConversionFlags {
+    /// The format of the input, in place of the one that its extension gives
+    #[arg(long, value_name = "FORMAT", hide_possible_values = true)]
     from_format: Option<Format>,
+    /// The character between the output's cells, or `tab`
+    #[arg(long, value_name = "CHAR")]
+    to_delimiter: Option<String>,
+    /// The output's decimal mark
+    #[arg(long, value_name = "MARK")]
+    to_decimal: Option<Decimal>,
+    /// The text that stands for null in the output
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    to_null: Option<String>,
 }
 
 impl Export {
     pub(crate) async fn run(self) -> Exit {
-        Run::new().job(&self.job, None, |run| self.export(run)).await
+        Run::new().job(self.job(), &self.flags).await
     }
 
-    async fn export(&self, run: Run) -> Result<(), Error> {
-        let Run { console, monitor, .. } = &run;
-        let output = Output::from(self.file.clone());
+    fn job(&self) -> Result<Job, Error> {
+        let output = Output::from(&self.file);
         if is_address(&self.file) {
-            return Err(misfit(
-                "one address comes first, and then a file",
-                &self.address,
-                &self.file,
+            let rule = "one address comes first, and then a file";
+            return Err(misfit(rule, &self.address, &self.file));
+        }
+        if self.flags.job.json && output == Output::Stdout {
+            return Err(Error::usage(
+                "--json would mix the summary with the records; name an output file",
             ));
         }
-        if self.job.json && output == Output::Stdout {
-            return Err(Error::Usage(
-                "--json would mix the summary with the records; name an output file".into(),
-            ));
-        }
-        let mut options = self.job.options(console);
-        options.jq = self.jq.clone();
-        options.formats = self.formats.clone();
-        if !is_address(&self.address) {
-            return self.convert(output, &options, &run).await;
-        }
-        if self.from_format.is_some() {
-            return Err(Error::Usage(
-                "--from-format is for converting a file; give --format".into(),
-            ));
-        }
-        let source = self.job.connection.open(&self.address)?;
-        console.announce(format_args!("Exporting from {source}"));
-        let address = source.address().clone();
-        if job::export(source, &self.selection, output, &options, monitor).await?.read == 0 {
-            console.say_nothing_at(
-                &address,
-                self.selection != Selection::default() || self.jq.is_some(),
-            );
-        }
-        Ok(())
+        if is_address(&self.address) { self.export(output) } else { self.conversion(output) }
     }
 
-    async fn convert(&self, output: Output, options: &Options, run: &Run) -> Result<(), Error> {
+    fn export(&self, output: Output) -> Result<Job, Error> {
+        if self.conversion != ConversionFlags::default() {
+            return Err(Error::usage(
+                "--from-format and the --to- flags are for converting a file; give --format, --delimiter and so on",
+            ));
+        }
+        let source = store_source(&self.address, &self.selection)?;
+        let target = self.flags.job.file_target(output, self.formats.clone());
+        let mut export = job::Export::new(source, target);
+        export.transform = self.jq.clone().map(Into::into);
+        self.flags.job.connect(export)
+    }
+
+    fn conversion(&self, output: Output) -> Result<Job, Error> {
         if self.selection != Selection::default() {
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "{} is not an address, and a file is converted whole; leave out the flags that select, or pick with --jq",
                 self.address
             )));
         }
-        let input = file_or_mistake(&self.address)?;
-        run.console.announce(format_args!("Converting {input} to {output}"));
-        job::convert(vec![input], self.from_format, output, options, &run.monitor).await.map(drop)
+        let (mut from, mut to) = (FormatOptions::default(), FormatOptions::default());
+        from.format = self.conversion.from_format;
+        to.csv.delimiter = self.conversion.to_delimiter.clone();
+        to.csv.decimal = self.conversion.to_decimal;
+        to.csv.null.extend(self.conversion.to_null.clone());
+
+        let flags = &self.flags.job;
+        let source = flags.file_source(vec![file_or_mistake(&self.address)?], from);
+        let mut convert = Convert::new(source, flags.file_target(output, to));
+        convert.transform = self.jq.clone().map(Into::into);
+        convert.format = self.formats.clone();
+        flags.connect(convert)
     }
 }

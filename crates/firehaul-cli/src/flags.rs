@@ -1,12 +1,43 @@
 //! Flags that several commands share.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use firehaul::job::{Checkpointing, Options};
-use firehaul::{Database, Error, QosBuilder, Settings};
+use firehaul::job::{
+    Checkpointing, FileSource, FileTarget, Input, Job, Options, Output, StoreSource,
+};
+use firehaul::{
+    Database, Error, FormatOptions, OptionRef, QosBuilder, Selection, Settings, Snapshot,
+    Suggestion,
+};
 
-use crate::console::Console;
+use crate::words::shell_word;
+
+/// One of the library's options, as a flag.
+pub(crate) fn spell(option: &OptionRef) -> String {
+    let flag = format!("--{}", option.name.replace('_', "-"));
+    match &option.value {
+        Suggestion::None | Suggestion::On => flag,
+        Suggestion::Value(value) => format!("{flag} {}", shell_word(value.as_ref())),
+        Suggestion::Placeholder(name) => format!("{flag} {name}"),
+    }
+}
+
+/// What a job reads at an address, before it has its connection.
+pub(crate) fn store_source(address: &str, selection: &Selection) -> Result<StoreSource, Error> {
+    let mut source = StoreSource::new(address.parse()?);
+    source.selection = selection.clone();
+    Ok(source)
+}
+
+fn settings(
+    emulator: &Option<String>,
+    endpoint: &Option<String>,
+    app_profile: &Option<String>,
+) -> Settings {
+    let settings = emulator.iter().fold(Settings::default(), Settings::emulator);
+    let settings = endpoint.iter().fold(settings, Settings::endpoint);
+    app_profile.iter().fold(settings, Settings::app_profile)
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -22,13 +53,49 @@ pub(crate) struct ConnectionFlags {
 }
 
 impl ConnectionFlags {
-    pub(crate) fn settings(&self) -> Settings {
-        let settings = self.app_profile.iter().fold(Settings::default(), Settings::app_profile);
-        self.endpoint.iter().fold(settings, Settings::endpoint)
+    fn settings(&self) -> Settings {
+        settings(&None, &self.endpoint, &self.app_profile)
     }
 
     pub(crate) fn open(&self, address: &str) -> Result<Database, Error> {
         Database::open_with(address.parse()?, &self.settings())
+    }
+}
+
+/// For one side of a job between two stores. Each goes before the flag that serves both.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Each side")]
+pub(crate) struct SideFlags {
+    /// The first address is on the emulator at this host and port
+    #[arg(long, value_name = "HOST")]
+    from_emulator: Option<String>,
+    /// The second address is on the emulator at this host and port
+    #[arg(long, value_name = "HOST")]
+    to_emulator: Option<String>,
+    /// The TLS endpoint of the first address
+    #[arg(long, value_name = "URL", conflicts_with = "from_emulator")]
+    from_endpoint: Option<String>,
+    /// The TLS endpoint of the second address
+    #[arg(long, value_name = "URL", conflicts_with = "to_emulator")]
+    to_endpoint: Option<String>,
+    /// Bigtable: the app profile of the first address
+    #[arg(long, value_name = "ID")]
+    from_app_profile: Option<String>,
+    /// Bigtable: the app profile of the second address
+    #[arg(long, value_name = "ID")]
+    to_app_profile: Option<String>,
+    /// Firestore: read the first address as of this RFC 3339 time, or now
+    #[arg(long, value_name = "TIME|now")]
+    pub(crate) from_at: Option<Snapshot>,
+}
+
+impl SideFlags {
+    /// The settings of the first address, and of the second.
+    pub(crate) fn settings(&self) -> [Settings; 2] {
+        [
+            settings(&self.from_emulator, &self.from_endpoint, &self.from_app_profile),
+            settings(&self.to_emulator, &self.to_endpoint, &self.to_app_profile),
+        ]
     }
 }
 
@@ -58,38 +125,60 @@ pub(crate) struct JobFlags {
     #[arg(long, value_name = "URL", help_heading = "Connection")]
     storage_endpoint: Option<String>,
     #[command(flatten)]
-    pub(crate) connection: ConnectionFlags,
+    connection: ConnectionFlags,
 }
 
 impl JobFlags {
-    pub(crate) fn options(&self, console: &Console) -> Options {
-        let (mut options, console) = (Options::default(), console.clone());
-        options.on_note = Some(Arc::new(move |note| console.say(note)));
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::default();
         options.qos = self.connection.qos.clone();
-        options.storage =
-            self.storage_endpoint.iter().fold(Settings::default(), Settings::endpoint);
         options.overwrite = self.overwrite;
         options.checkpoint =
             self.checkpoint.clone().map_or(Checkpointing::StateFolder, Checkpointing::File);
         options.resume = self.resume;
         options
     }
-}
 
-#[derive(clap::Args)]
-pub(crate) struct Emulators {
-    /// The first address is on the emulator at this host and port
-    #[arg(long, value_name = "HOST", help_heading = "Connection")]
-    from_emulator: Option<String>,
-    /// The second address is on the emulator at this host and port
-    #[arg(long, value_name = "HOST", help_heading = "Connection")]
-    to_emulator: Option<String>,
-}
-
-impl Emulators {
-    /// The settings of the first address, and of the second.
-    pub(crate) fn settings(&self, both: &Settings) -> [Settings; 2] {
-        [&self.from_emulator, &self.to_emulator]
-            .map(|host| host.iter().fold(both.clone(), Settings::emulator))
+    /// Gives a job's stores their connections, with nothing left to the environment.
+    pub(crate) fn connect(&self, job: impl Into<Job>) -> Result<Job, Error> {
+        job.into().connect_with(&self.connection.settings()).resolved()
     }
+
+    pub(crate) fn file_source(&self, inputs: Vec<Input>, format: FormatOptions) -> FileSource {
+        let mut source = FileSource::new(inputs);
+        source.format = format;
+        source.storage = self.storage();
+        source
+    }
+
+    pub(crate) fn file_target(&self, output: Output, format: FormatOptions) -> FileTarget {
+        let mut target = FileTarget::new(output);
+        target.format = format;
+        target.storage = self.storage();
+        target
+    }
+
+    fn storage(&self) -> Settings {
+        settings(&None, &self.storage_endpoint, &None)
+    }
+}
+
+/// For every job that writes records, to a store or to a file.
+#[derive(clap::Args)]
+pub(crate) struct WriteFlags {
+    /// Put records that fail or are in doubt here, and go on instead of stopping
+    #[arg(long, value_name = "FILE", help_heading = "Job")]
+    pub(crate) dead_letter: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) job: JobFlags,
+}
+
+/// For every job that writes to a store.
+#[derive(clap::Args)]
+pub(crate) struct StoreWriteFlags {
+    /// Check every record against the service's limits, and write nothing
+    #[arg(long, alias = "dry-run", conflicts_with_all = ["resume", "checkpoint"])]
+    pub(crate) rehearse: bool,
+    #[command(flatten)]
+    pub(crate) write: WriteFlags,
 }

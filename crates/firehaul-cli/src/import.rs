@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use firehaul::job::{self, Input};
-use firehaul::{Error, Filter, FormatOptions, Rules};
+use firehaul::job::{self, Input, Job, StoreTarget};
+use firehaul::{Error, Filter, FormatOptions, Rules, Settings};
 
 use crate::ends::{is_address, misfit};
+use crate::flags::StoreWriteFlags;
 use crate::run::{Exit, Run};
-use crate::writing::WriteFlags;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,14 +25,14 @@ pub(crate) struct Import {
     // As two arguments, they could have no flag between them.
     #[arg(required = true, value_name = "FILE|ADDRESS", value_hint = clap::ValueHint::AnyPath)]
     ends: Vec<PathBuf>,
-    /// Reshape or drop each record with this jq filter
+    /// Reshape, drop or split each record with this jq filter
     #[arg(long, value_name = "FILTER")]
     jq: Option<Filter>,
     /// Bigtable: create a missing table and missing families
     #[arg(long)]
     create_table: bool,
     #[command(flatten)]
-    flags: WriteFlags,
+    flags: StoreWriteFlags,
     #[command(flatten)]
     rules: Rules,
     #[command(flatten)]
@@ -41,31 +41,29 @@ pub(crate) struct Import {
 
 impl Import {
     pub(crate) async fn run(self) -> Exit {
-        self.flags.run(Run::new(), |run| self.import(run)).await
+        Run::new().job(self.job(), &self.flags.write).await
     }
 
-    async fn import(&self, run: Run) -> Result<(), Error> {
+    fn job(&self) -> Result<Job, Error> {
         let [files @ .., address] = &self.ends[..] else { unreachable!("one is required") };
         let rule = "the files come first, and one address last";
         if files.is_empty() {
-            return Err(Error::Usage(format!("{rule}: firehaul import FILE... ADDRESS")));
+            return Err(Error::usage(format!("{rule}: firehaul import FILE... ADDRESS")));
         }
         if let Some(misplaced) = files.iter().find(|file| is_address(file)) {
             return Err(misfit(rule, misplaced, address));
         }
-        let address = address.to_str().ok_or(Error::Usage("the address is not UTF-8".into()))?;
-        let settings = self.flags.job.connection.settings().create_table(self.create_table);
-        let target = (address.parse()?, settings);
-        let inputs = Vec::from_iter(files.iter().cloned().map(Input::from));
-        let import = async |target, mut options: job::Options| {
-            if inputs.contains(&Input::Stdin) {
-                run.console.prompt_for("records");
-            }
-            options.jq = self.jq.clone();
-            options.rules = self.rules.clone();
-            options.formats = self.formats.clone();
-            job::import(inputs, target, &options, &run.monitor).await
-        };
-        self.flags.write(&run, "Importing into", target, import).await.map(drop)
+        let address = address.to_str().ok_or(Error::usage("the address is not UTF-8"))?;
+        let mut target = StoreTarget::new(address.parse()?);
+        target.settings = Settings::default().create_table(self.create_table);
+        target.rehearse = self.flags.rehearse;
+
+        let flags = &self.flags.write.job;
+        let source =
+            flags.file_source(files.iter().map(Input::from).collect(), self.formats.clone());
+        let mut import = job::Import::new(source, target);
+        import.transform = self.jq.clone().map(Into::into);
+        import.rules = self.rules.clone();
+        flags.connect(import)
     }
 }

@@ -1,5 +1,6 @@
 //! The `firehaul` command: flags in, progress and a summary out.
 
+mod announce;
 mod change;
 mod completions;
 mod console;
@@ -19,7 +20,6 @@ mod signals;
 mod usage;
 mod verify;
 mod words;
-mod writing;
 
 use std::ffi::OsString;
 use std::sync::OnceLock;

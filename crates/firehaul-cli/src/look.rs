@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, IsTerminal, Write};
 
-use firehaul::{Address, Error, Scan, Selection, Snapshot};
+use firehaul::{AddressKind, Error, Scan, Selection, Snapshot};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -104,11 +104,9 @@ impl Get {
             (self.select, self.at, self.family, self.latest);
         let scan = Scan::new(&database, &selection, &self.connection.qos)?;
         run.console.say(format_args!("Reading from {database}"));
-        let ids = match database.address() {
+        let ids = match database.address().kind() {
             _ if !self.ids.is_empty() => stream::iter(self.ids).map(Ok).boxed(),
-            Address::Firestore { path, .. } if path.matches('/').count() % 2 == 1 => {
-                stream::iter([Ok(String::new())]).boxed()
-            }
+            AddressKind::Document => stream::iter([Ok(String::new())]).boxed(),
             _ => {
                 run.console.prompt_for("ids");
                 lines_of_stdin()
@@ -156,6 +154,5 @@ fn lines_of_stdin() -> BoxStream<'static, Result<String, Error>> {
 }
 
 fn print(text: &[u8]) -> Result<(), Error> {
-    tokio::task::block_in_place(|| io::stdout().write_all(text))
-        .map_err(Error::file("standard output"))
+    tokio::task::block_in_place(|| io::stdout().write_all(text)).map_err(Error::stdout)
 }

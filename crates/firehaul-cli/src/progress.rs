@@ -31,7 +31,7 @@ impl Run {
             (summary.failed, "failed"),
             (summary.in_doubt, "in doubt"),
             (summary.unsent, "unsent"),
-            (summary.skipped, "more passed over"),
+            (summary.skipped, "skipped"),
             (summary.retries, "retried"),
         ];
         for (count, name) in others.into_iter().filter(|&(count, _)| count > 0) {
@@ -53,9 +53,9 @@ fn describe(progress: &Progress, verb: &str, meter: &mut Meter) -> (String, Opti
         parts.push(format!("{} not written", HumanCount(done - summary.written)));
     }
     if summary.skipped > 0 {
-        parts.push(format!("{} passed over", HumanCount(summary.skipped)));
+        parts.push(format!("{} skipped", HumanCount(summary.skipped)));
     }
-    // A record that a filter passes over is work done too.
+    // A record that a filter skips is work done too.
     let (done, read) = (done + summary.skipped, summary.read + summary.skipped);
     let rate = meter.rate(summary.seconds, done - progress.carried_over - progress.skipped_before);
     parts.push(match rate < 10.0 {

@@ -2,15 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::path::Path;
 
-use clap::Args;
-use firehaul::job::{Monitor, Progress};
-use firehaul::{Error, QosBuilder};
+use firehaul::Error;
+use firehaul::job::{Job, Monitor, Progress};
 use futures::future::OptionFuture;
 
 use crate::console::Console;
-use crate::flags::JobFlags;
+use crate::flags::{JobFlags, WriteFlags, spell};
 use crate::prometheus;
 use crate::report::Report;
 use crate::signals::Signals;
@@ -36,21 +34,27 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn new() -> Self {
-        Self { console: Console::new(), monitor: Monitor::default(), verb: "written" }
+        let console = Console::new();
+        let notes = console.clone();
+        let monitor = Monitor::default().spelling(spell).on_note(move |note| notes.say(note));
+        Self { console, monitor, verb: "written" }
     }
 
     /// Runs a job while showing its progress, and then says how it ended.
-    pub(crate) async fn job<Job: Future<Output = Result<(), Error>>>(
-        self,
-        flags: &JobFlags,
-        dead_letter: Option<&Path>,
-        job: impl FnOnce(Self) -> Job,
-    ) -> Exit {
-        let report = match self.observe(flags).await {
-            Ok(report) => report,
-            Err(error) => return self.explain(&error),
+    pub(crate) async fn job(mut self, job: Result<Job, Error>, flags: &WriteFlags) -> Exit {
+        let WriteFlags { dead_letter, job: flags } = flags;
+        let (job, report) = match (job, self.observe(flags).await) {
+            (Ok(job), Ok(report)) => (job, report),
+            (Err(error), _) | (_, Err(error)) => return self.explain(&error),
         };
-        let result = self.watch(job(self.clone()), report.as_ref()).await;
+        let mut options = flags.options();
+        options.dead_letter = dead_letter.clone();
+        if dead_letter.is_some() {
+            self.monitor = self.monitor.on_failure(self.console.failure_listener(&job));
+        }
+        self.console.announce_job(&job);
+        let result = self.watch(job.clone().run(&options, &self.monitor), report.as_ref()).await;
+        let result = result.map(|report| self.console.say_findings(&job, &report));
         let Progress { summary, carried_over, .. } = self.monitor.progress();
         let has_failures = summary.failed + summary.in_doubt > 0;
         let (verb, exit) = match result.as_ref().map_err(|error| self.explain(error)) {
@@ -77,7 +81,7 @@ impl Run {
             _ => &[],
         };
         let has_letters = summary.failed + summary.in_doubt > stopped_by.len() as u64;
-        if let Some(path) = dead_letter.filter(|_| has_letters) {
+        if let Some(path) = dead_letter.as_ref().filter(|_| has_letters) {
             self.console
                 .say(format_args!("The records that were not written are in {}.", path.display()));
         }
@@ -106,7 +110,7 @@ impl Run {
         if let Some(address) = &flags.metrics_addr {
             let bound = prometheus::serve(address).await;
             let bound = bound
-                .map_err(|cause| Error::Usage(format!("--metrics-addr {address}: {cause}")))?;
+                .map_err(|cause| Error::usage(format!("--metrics-addr {address}: {cause}")))?;
             self.console.say(format_args!("Metrics are at http://{bound}/metrics"));
         }
         flags.report.as_deref().map(|path| Report::open(path, self)).transpose()
@@ -127,24 +131,21 @@ impl Run {
     pub(crate) fn explain(&self, error: &Error) -> Exit {
         let exit = match error {
             // Whoever reads the output has seen enough.
-            Error::File { path, cause }
-                if cause.kind() == ErrorKind::BrokenPipe && path == "standard output" =>
-            {
-                return Exit::Done;
-            }
+            Error::OutputClosed => return Exit::Done,
             Error::Interrupted => return Exit::Interrupted,
             Error::FailedWrites { cause: Some(cause), .. }
                 if matches!(**cause, Error::Interrupted) =>
             {
                 Exit::Interrupted
             }
-            Error::Usage(message) => {
-                self.console.say(format_args!("error: {}", with_flag(message)));
-                return Exit::Usage;
-            }
+            Error::Usage(_) => Exit::Usage,
             _ => Exit::Stopped,
         };
-        self.console.say(format_args!("error: {error}{}", advice(error)));
+        self.console.say(format_args!(
+            "error: {}{}",
+            error.message().spelled(spell),
+            advice(error)
+        ));
         exit
     }
 
@@ -207,14 +208,4 @@ fn advice(error: &Error) -> &'static str {
         Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => "; make room on that disk",
         _ => "",
     }
-}
-
-/// The library begins a range error with the option's name, which here is a flag.
-fn with_flag(message: &str) -> String {
-    let options = QosBuilder::augment_args(clap::Command::new(""));
-    let respell = |option: &clap::Arg| {
-        let rest = message.strip_prefix(option.get_id().as_str())?.strip_prefix(" must ")?;
-        Some(format!("--{} must {rest}", option.get_long()?))
-    };
-    options.get_arguments().find_map(respell).unwrap_or_else(|| message.into())
 }

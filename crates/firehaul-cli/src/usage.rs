@@ -9,9 +9,21 @@ use crate::Cli;
 
 /// `-h` leaves out these flags, and those under these headings that are not `COMMON`.
 const RARE: &[&str] = &["checkpoint", "metrics-addr", "storage-endpoint", "endpoint", "log"];
-const RARE_HEADINGS: &[&str] = &["Quality of service", "CSV and TSV", "Write faults", "Reads"];
-const COMMON: &[&str] =
-    &["rate", "max-parallelism", "ramp-up", "types", "null", "refused", "lost", "cut"];
+const RARE_HEADINGS: &[&str] =
+    &["Quality of service", "CSV and TSV", "Each side", "When converting", "Write faults", "Reads"];
+const COMMON: &[&str] = &[
+    "rate",
+    "max-parallelism",
+    "ramp-up",
+    "types",
+    "null",
+    "refused",
+    "lost",
+    "cut",
+    "from-format",
+    "from-emulator",
+    "to-emulator",
+];
 
 /// The beginnings of flags that do nothing in a command that only reads.
 const FOR_WRITES: &[&str] = &["ordering", "ramp-up", "batch-", "buffer-", "sample-", "hint-"];

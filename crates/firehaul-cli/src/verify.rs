@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use firehaul::job::{self, Difference, Side, Verified};
-use firehaul::{Database, Error, FormatOptions, Selection, Settings};
+use firehaul::job::{self, Difference, Side, StoreSource, Verified};
+use firehaul::{Error, FormatOptions, Selection, Settings, Snapshot};
 use indicatif::HumanCount;
 
 use crate::ends::{file_or_mistake, is_address};
-use crate::flags::{Emulators, JobFlags};
+use crate::flags::{JobFlags, SideFlags};
 use crate::run::{Exit, Run};
 use crate::words::{counted, rounded};
 
@@ -37,7 +37,10 @@ pub(crate) struct Verify {
     #[arg(long)]
     keep_references: bool,
     #[command(flatten)]
-    emulators: Emulators,
+    sides: SideFlags,
+    /// Firestore: read the second address as of this RFC 3339 time, or now
+    #[arg(long, value_name = "TIME|now", help_heading = "Each side")]
+    to_at: Option<Snapshot>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -87,29 +90,36 @@ impl Verify {
     }
 
     async fn verify(&self, Run { console, monitor, .. }: &Run) -> Result<Verified, Error> {
-        let [first, second] = self.emulators.settings(&self.job.connection.settings());
-        let sides = [side(&self.first, &first)?, side(&self.second, &second)?];
-        let [first, second] = sides.each_ref().map(|side| match side {
-            Side::File(input) => input.to_string(),
-            Side::Store(database) => database.to_string(),
-        });
-        console.announce(format_args!("Comparing {first} with {second}"));
-        let (mut options, mut selection) = (self.job.options(console), self.selection.clone());
-        (options.rules.id, options.formats) = (self.id.clone(), self.formats.clone());
+        let [first, second] = self.sides.settings();
+        let first = self.side(&self.first, first, self.sides.from_at)?;
+        let second = self.side(&self.second, second, self.to_at)?;
+        let mut selection = self.selection.clone();
         selection.keep_references = self.keep_references;
-        let console = console.clone();
-        let print = move |difference| {
-            console.clear_progress();
-            writeln!(io::stdout(), "{}", line(difference)).map_err(Error::file("standard output"))
-        };
-        job::verify(sides, &selection, &options, monitor, print).await
-    }
-}
+        let mut verify = job::Verify::new(first, second);
+        verify.selection = Some(selection);
+        verify.id = self.id.clone();
 
-fn side(name: &str, settings: &Settings) -> Result<Side, Error> {
-    match is_address(name) {
-        true => Database::open_with(name.parse()?, settings).map(Side::Store),
-        false => file_or_mistake(name).map(Side::File),
+        let printer = console.clone();
+        let job = self.job.connect(verify.on_difference(move |difference| {
+            printer.clear_progress();
+            writeln!(io::stdout(), "{}", line(difference)).map_err(Error::stdout)
+        }))?;
+        console.announce_job(&job);
+        let report = job.run(&self.job.options(), monitor).await?;
+        Ok(report.verified.expect("the job was a verify"))
+    }
+
+    fn side(&self, name: &str, settings: Settings, at: Option<Snapshot>) -> Result<Side, Error> {
+        if is_address(name) {
+            let mut store = StoreSource::new(name.parse()?);
+            store.settings = settings;
+            store.selection.at = at;
+            return Ok(Side::Store(store));
+        }
+        if at.is_some() {
+            return Err(Error::usage(format!("{name} is a file, and has no snapshots")));
+        }
+        Ok(Side::File(self.job.file_source(vec![file_or_mistake(name)?], self.formats.clone())))
     }
 }
 

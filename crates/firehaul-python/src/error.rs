@@ -1,42 +1,21 @@
 //! The library's errors and failures, as the package's classes.
 
-use firehaul::{Error, Failure};
+use firehaul::{Error, Failure, OptionRef, Suggestion};
 use prost::Message;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 
 use crate::output::Converter;
 
-/// The library's messages name flags, and Python has keywords.
-fn reword(message: impl ToString) -> String {
-    const KEYWORDS: [&str; 19] = [
-        "app-profile",
-        "at",
-        "create-table",
-        "end",
-        "family",
-        "give-up-after",
-        "group",
-        "jq",
-        "latest",
-        "limit",
-        "order-by",
-        "overwrite",
-        "prefix",
-        "resume",
-        "select",
-        "shallow",
-        "start",
-        "timestamp",
-        "where",
-    ];
-    let message =
-        message.to_string().replace("--id FIELD or --auto-id", "id=FIELD or auto_id=True");
-    let keyword = |word: &str| match word.strip_prefix("--") {
-        Some(flag) if KEYWORDS.contains(&flag.trim_end_matches(',')) => flag.replace('-', "_"),
-        _ => word.to_owned(),
-    };
-    message.split(' ').map(keyword).collect::<Vec<_>>().join(" ")
+/// One of the library's options, as a keyword.
+pub(crate) fn spell(OptionRef { name, value, .. }: &OptionRef) -> String {
+    match value {
+        Suggestion::None => name.to_string(),
+        Suggestion::On => format!("{name}=True"),
+        Suggestion::Value(number) if number.parse::<u64>().is_ok() => format!("{name}={number}"),
+        Suggestion::Value(text) => format!("{name}={text:?}"),
+        Suggestion::Placeholder(placeholder) => format!("{name}={placeholder}"),
+    }
 }
 
 fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -57,7 +36,7 @@ pub(crate) fn usage(message: impl ToString) -> PyErr {
 }
 
 fn convert(error: &Error) -> PyErr {
-    let message = reword(error);
+    let message = error.message().spelled(spell);
     raised(|py| match error {
         Error::Usage(_) => class(py, "UsageError")?.call1((message,)),
         Error::Service(status) => class(py, "ServiceError")?.call1((message, status.code_name())),
@@ -94,7 +73,7 @@ pub(crate) fn failures<'py>(py: Python<'py>, failures: &[Failure]) -> PyResult<B
             failure.index(),
             failure.key(),
             failure.code_name(),
-            reword(failure.status().message()),
+            failure.status().reason().spelled(spell),
             record,
             write.map(|write| PyBytes::new(py, &write)),
             failure.dead_letter(),

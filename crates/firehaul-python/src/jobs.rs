@@ -1,43 +1,22 @@
-//! Copy, update, delete and verify, each on a thread of its own that Python watches.
+//! Whole jobs, each on a thread of its own that Python watches.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, sync_channel};
 
-use firehaul::job::{self, Checkpointing, Difference, Monitor, Options, Rehearsal, Side, Verified};
-use firehaul::{Address, Error, Selection, Settings};
+use firehaul::Error;
+use firehaul::job::{Difference, Job, Monitor, Options, Report};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::error::{Raise, usage};
-use crate::options::{Target, parse};
+use crate::error::spell;
+use crate::options::{parse, settings};
 use crate::runtime::{Local, Pending, runtime};
 
 /// Beyond this many that Python has not taken, a verify waits, and notes are dropped.
 const MOST_EVENTS: usize = 20_000;
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Keywords {
-    jq: Option<String>,
-    id: Option<String>,
-    backup: Option<PathBuf>,
-    dead_letter: Option<PathBuf>,
-    checkpoint: Option<PathBuf>,
-    resume: bool,
-    overwrite: bool,
-    rehearse: bool,
-}
-
-#[derive(FromPyObject)]
-enum End<'py> {
-    Store(PyRef<'py, Target>),
-    File(PathBuf),
-}
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -59,59 +38,10 @@ impl From<Difference> for Event {
     }
 }
 
-struct Job {
-    verb: String,
-    sides: Vec<Side>,
-    selection: Selection,
-    options: Options,
-    backup: Option<PathBuf>,
-    /// The target for which a sandbox is to stand in.
-    rehearsed: Option<(Address, Settings)>,
-    events: SyncSender<Event>,
-    monitor: Monitor,
-}
-
-impl Job {
-    async fn run(self) -> Result<Option<Verified>, Error> {
-        let Self { verb, sides, selection, mut options, backup, rehearsed, events, monitor } = self;
-        let notes = events.clone();
-        let note = Arc::new(move |note: &str| _ = notes.try_send(Event::Note(note.into())));
-        options.on_note = Some(note.clone());
-        let mut _sandbox = None;
-        if let Some((address, settings)) = rehearsed {
-            let rehearsal = Rehearsal::start(address, &settings, &options.qos).await?;
-            (options.qos, options.checkpoint) = (rehearsal.qos(), Checkpointing::Off);
-            options.rehearsal = Some(rehearsal.target());
-            options.on_failure = Some(Arc::new(move |failure| note(&failure.to_string())));
-            _sandbox = Some(rehearsal);
-        }
-        let summary = match (&*verb, &sides[..], options.jq.clone()) {
-            ("copy", [Side::Store(source), Side::Store(target)], _) => {
-                job::copy(source.clone(), target.clone(), &selection, &options, &monitor).await
-            }
-            ("update", [Side::Store(store)], Some(filter)) => {
-                job::update(store.clone(), &selection, filter, &options, &monitor).await
-            }
-            ("delete", [Side::Store(store)], _) => {
-                job::delete(store.clone(), &selection, backup, &options, &monitor).await
-            }
-            ("verify", [first, second], _) => {
-                let each = move |difference: Difference| {
-                    events.send(difference.into()).map_err(|_| Error::Interrupted)
-                };
-                let sides = [first.clone(), second.clone()];
-                return job::verify(sides, &selection, &options, &monitor, each).await.map(Some);
-            }
-            _ => Err(Error::Usage(format!("{verb} lacks an argument"))),
-        };
-        summary.map(|_| None)
-    }
-}
-
 struct Running {
     monitor: Monitor,
     events: Mutex<Option<Receiver<Event>>>,
-    result: Shared<oneshot::Receiver<Result<Option<Verified>, Error>>>,
+    result: Shared<oneshot::Receiver<Result<Report, Error>>>,
 }
 
 /// A job that has started.
@@ -120,47 +50,32 @@ pub(crate) struct RawJob(Local<Running>);
 
 #[pymethods]
 impl RawJob {
+    /// `job` and `options` are the library's, as dicts. `connection` and `headers` are for all of the job's ends.
     #[new]
     fn new(
-        verb: String,
-        ends: Vec<End<'_>>,
-        selection: &Bound<'_, PyAny>,
-        qos: &Bound<'_, PyAny>,
-        keywords: &Bound<'_, PyAny>,
+        job: &Bound<'_, PyAny>,
+        options: &Bound<'_, PyAny>,
+        connection: &Bound<'_, PyAny>,
+        headers: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let (runtime, given) = (runtime(qos.py()), parse::<Keywords>(keywords)?);
-        let _entered = runtime.enter();
-        if given.rehearse && (given.resume || given.checkpoint.is_some()) {
-            return Err(usage("a rehearsal keeps no checkpoint"));
-        }
-        let mut options = Options::default();
-        (options.qos, options.rules.id) = (parse(qos)?, given.id);
-        options.jq = given.jq.map(|code| code.parse()).transpose().or_raise()?;
-        options.checkpoint =
-            given.checkpoint.map_or(Checkpointing::StateFolder, Checkpointing::File);
-        (options.resume, options.overwrite) = (given.resume, given.overwrite);
-        options.dead_letter = given.dead_letter;
-        let side = |end: &End<'_>| match end {
-            End::Store(target) => target.open().map(Side::Store),
-            End::File(path) => Ok(Side::File(path.clone().into())),
-        };
-        let rehearsed = match ends.last().filter(|_| given.rehearse) {
-            Some(End::Store(target)) => Some((target.address.clone(), target.settings.clone())),
-            _ => None,
-        };
-        let ((events, heard), monitor) = (sync_channel(MOST_EVENTS), Monitor::default());
-        let job = Job {
-            verb,
-            sides: ends.iter().map(side).collect::<PyResult<_>>()?,
-            selection: parse(selection)?,
-            options,
-            backup: given.backup,
-            rehearsed,
-            events,
-            monitor: monitor.clone(),
+        let runtime = runtime(job.py());
+        let options: Options = parse(options)?;
+        let (events, heard) = sync_channel(MOST_EVENTS);
+        let notes = events.clone();
+        let monitor = Monitor::default()
+            .spelling(spell)
+            .on_note(move |note| _ = notes.try_send(Event::Note(note.into())));
+        let job = match parse::<Job>(job)?.connect_with(&settings(connection, headers)?) {
+            Job::Verify(verify) => Job::from(verify.on_difference(move |difference| {
+                events.send(difference.into()).map_err(|_| Error::Interrupted)
+            })),
+            job => job,
         };
         let (done, result) = oneshot::channel();
-        std::thread::spawn(move || done.send(runtime.block_on(job.run())).is_ok());
+        let watched = monitor.clone();
+        std::thread::spawn(move || {
+            done.send(runtime.block_on(job.run(&options, &watched))).is_ok()
+        });
         let events = Mutex::new(Some(heard));
         Ok(Self(Local::new(Running { monitor, events, result: result.shared() })))
     }
@@ -190,7 +105,9 @@ impl RawJob {
     fn counts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let running = self.0.get()?;
         Ok(match running.result.peek() {
-            Some(Ok(Ok(Some(verified)))) => pythonize::pythonize(py, verified)?,
+            Some(Ok(Ok(Report { verified: Some(verified), .. }))) => {
+                pythonize::pythonize(py, verified)?
+            }
             _ => pythonize::pythonize(py, &running.monitor.progress().summary)?,
         })
     }

@@ -32,7 +32,7 @@ mod _native {
         input::to_json,
         jobs::RawJob,
         limiter::{RawLimiter, RawPermit},
-        options::Target,
+        options::{Target, in_project},
         reads::{RawReader, RawScan},
         runtime::{Pending, exiting, forked},
         sandbox::RawSandbox,

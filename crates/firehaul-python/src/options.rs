@@ -5,24 +5,35 @@ use std::sync::Arc;
 use firehaul::{Address, Database, Settings};
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 
 use crate::credentials::Bridge;
 use crate::error::{Raise, usage};
 
-/// Reads a dict of keywords. An error names the one that is wrong.
+/// Reads a dict of keywords, or of groups of them. An error names the keyword that is wrong.
 pub(crate) fn parse<T: DeserializeOwned>(keywords: &Bound<'_, PyAny>) -> PyResult<T> {
-    serde_path_to_error::deserialize(&mut pythonize::Depythonizer::from_object(keywords))
-        .map_err(usage)
+    let keywords = &mut pythonize::Depythonizer::from_object(keywords);
+    serde_path_to_error::deserialize(keywords).map_err(|error| {
+        match error.path().iter().rfind(|step| matches!(step, Segment::Map { .. })) {
+            Some(keyword) => usage(format!("{keyword}: {}", error.inner())),
+            None => usage(error.inner()),
+        }
+    })
 }
 
-#[derive(Default, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Connection {
-    project: Option<String>,
-    emulator: Option<String>,
-    endpoint: Option<String>,
-    app_profile: Option<String>,
-    create_table: bool,
+/// `headers` is a function that gives the headers of the user's own credentials.
+pub(crate) fn settings(
+    keywords: &Bound<'_, PyAny>,
+    headers: Option<Py<PyAny>>,
+) -> PyResult<Settings> {
+    let credentials = headers.map(|function| Bridge(Arc::new(function)).into());
+    Ok(credentials.into_iter().fold(parse(keywords)?, Settings::credentials))
+}
+
+/// The address, in this project if it names none.
+#[pyfunction]
+pub(crate) fn in_project(address: &str, project: &str) -> PyResult<String> {
+    Ok(address.parse::<Address>().or_raise()?.or_project(project).to_string())
 }
 
 /// An address, and how to reach it.
@@ -46,20 +57,6 @@ impl Target {
         connection: &Bound<'_, PyAny>,
         headers: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let given: Connection = parse(connection)?;
-        let mut address: Address = address.parse().or_raise()?;
-        let (Address::Firestore { project, .. } | Address::Bigtable { project, .. }) = &mut address;
-        if project.is_empty() {
-            *project = given.project.unwrap_or_default();
-        }
-        let settings = Settings::default().create_table(given.create_table);
-        let settings = given.emulator.into_iter().fold(settings, Settings::emulator);
-        let settings = given.endpoint.into_iter().fold(settings, Settings::endpoint);
-        let settings = given.app_profile.into_iter().fold(settings, Settings::app_profile);
-        let credentials = headers.map(|function| Bridge(Arc::new(function)).into());
-        Ok(Self {
-            address,
-            settings: credentials.into_iter().fold(settings, Settings::credentials),
-        })
+        Ok(Self { address: address.parse().or_raise()?, settings: settings(connection, headers)? })
     }
 }

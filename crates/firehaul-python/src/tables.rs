@@ -31,7 +31,7 @@ impl RawRows {
     fn new(table: PyRecordBatchReader) -> PyResult<Self> {
         let slices = table.into_reader()?.flat_map(|batch| match batch {
             Ok(batch) => slices(&batch).map(Ok).collect(),
-            Err(cause) => vec![Err(Error::Usage(format!("the table cannot be read: {cause}")))],
+            Err(cause) => vec![Err(Error::usage(format!("the table cannot be read: {cause}")))],
         });
         Ok(Self(Mutex::new((Box::new(slices), 0))))
     }
@@ -89,7 +89,7 @@ pub(crate) fn tabulate(
     schema: SchemaRef,
 ) -> Result<BoxStream<'static, Result<RecordBatch, Error>>, Error> {
     let misfit =
-        |cause: Invalid| Error::Usage(format!("a record does not fit the schema: {cause}"));
+        |cause: Invalid| Error::usage(format!("a record does not fit the schema: {cause}"));
     let next = move |(mut batches, mut builder): (stream::Fuse<Batches>, BatchBuilder)| async move {
         while builder.len() < BATCH_ROWS
             && builder.size() < BATCH_BYTES

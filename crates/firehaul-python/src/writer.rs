@@ -38,7 +38,9 @@ thread_local! {
 /// What the handles of one writer share.
 struct Core {
     writer: Writer,
-    is_table: bool,
+    key_field: &'static str,
+    /// Whether a raw write is a Bigtable `Entry`, and not a Firestore `Write`.
+    takes_entries: bool,
     allow_unsafe: bool,
     /// By index, until Python takes them.
     failures: Arc<Mutex<BTreeMap<u64, Failure>>>,
@@ -104,9 +106,11 @@ impl Feed {
     }
 
     fn prepare_item(&self, item: &Bound<'_, PyAny>, serial: Option<u64>) -> PyResult<Prepared> {
-        match serialized(item, self.core.is_table)? {
+        match serialized(item, self.core.takes_entries)? {
             None => self.prepare_with(serial, |record| input::fill(record, item, &[])),
-            Some(Ok(bytes)) if self.core.is_table => Ok(self.decode::<Entry>(bytes.as_bytes())),
+            Some(Ok(bytes)) if self.core.takes_entries => {
+                Ok(self.decode::<Entry>(bytes.as_bytes()))
+            }
             Some(Ok(bytes)) => Ok(self.decode::<firestore::proto::Write>(bytes.as_bytes())),
             Some(Err(cause)) => Ok(Prepared::unreadable(cause, item.to_string())),
         }
@@ -181,7 +185,7 @@ impl Drop for Feed {
 /// The encoding of an item that is bytes, a protobuf message or a proto-plus one.
 fn serialized<'py>(
     item: &Bound<'py, PyAny>,
-    is_table: bool,
+    takes_entries: bool,
 ) -> PyResult<Option<Result<Bound<'py, PyBytes>, Invalid>>> {
     if item.is_instance_of::<PyDict>() {
         return Ok(None);
@@ -196,7 +200,7 @@ fn serialized<'py>(
         None => return Ok(None),
     };
     let name = message.getattr(intern!(py, "DESCRIPTOR"))?.getattr(intern!(py, "full_name"))?;
-    let wanted = match is_table {
+    let wanted = match takes_entries {
         true => "google.bigtable.v2.MutateRowsRequest.Entry",
         false => "google.firestore.v1.Write",
     };
@@ -245,7 +249,8 @@ impl RawWriter {
             Some(rehearsal) => (rehearsal.target(), rehearsal.qos()),
             None => (target.open()?, qos),
         };
-        let is_table = matches!(database, Database::Bigtable(_));
+        let key_field = database.key_field();
+        let takes_entries = matches!(database, Database::Bigtable(_));
         let mut builder =
             Writer::builder(database).qos(qos).rules(parse(rules)?).keep_records(keep_records);
         let failures = Arc::new(Mutex::new(BTreeMap::new()));
@@ -256,8 +261,15 @@ impl RawWriter {
             });
         }
         let (writer, runtime) = (builder.start().or_raise()?, Handle::current());
-        let core =
-            Core { writer, is_table, allow_unsafe, failures, runtime, _rehearsal: rehearsal };
+        let core = Core {
+            writer,
+            key_field,
+            takes_entries,
+            allow_unsafe,
+            failures,
+            runtime,
+            _rehearsal: rehearsal,
+        };
         Ok(Self::of(Arc::new(core), None, None))
     }
 
@@ -288,7 +300,7 @@ impl RawWriter {
     ) -> PyResult<Option<Pending>> {
         let feed = self.0.get()?;
         let write = feed.prepare_with(None, |record| {
-            let key_field = if feed.core.is_table { "__key__" } else { "__name__" };
+            let key_field = feed.core.key_field;
             let is_keyed = match key.is_none() {
                 true => Err(Invalid::new("the key is None")),
                 false => input::push(record, key_field, key)?,

@@ -1,9 +1,16 @@
-//! Either store, as users hold it.
+//! Either store, as users hold it. Only here are the stores listed.
 
 use std::fmt;
+use std::sync::Arc;
 
-use crate::store::Store;
-use crate::{Address, Bigtable, Error, Firestore, Route, Settings};
+use firehaul_qos::QosBuilder;
+use futures::stream::BoxStream;
+
+use crate::read::Listed;
+use crate::store::{Model, Store};
+use crate::{
+    Address, Bigtable, Error, Firestore, Record, Route, Rules, Settings, bigtable, firestore,
+};
 
 /// Either store, opened at an address. Clones share their connections.
 ///
@@ -34,40 +41,73 @@ impl Database {
 
     /// The address, with its project filled in.
     pub fn address(&self) -> &Address {
-        self.store().address()
+        self.as_store().address()
     }
 
     /// Where requests really go.
     pub fn route(&self) -> &Route {
-        self.store().route()
+        self.as_store().route()
     }
 
     /// Connects now, to learn of missing credentials or a wrong endpoint before the first write does. It also reads
     /// a table's schema, which writing back aggregate cells and timestamps finer than milliseconds takes.
     pub async fn connect(&self) -> Result<(), Error> {
-        self.store().connect().await.map_err(Error::Service)
+        self.as_store().connect().await.map_err(Error::Service)
     }
 
-    /// The document or the database that holds an addressed collection. Any other address stays.
-    pub(crate) fn above_collection(self) -> Self {
-        match self {
-            Self::Firestore(store) => Self::Firestore(store.above_collection()),
-            table => table,
+    /// The collections of a database or a document, a collection's documents, or a table's row keys, in order. A
+    /// row key that is not one line of text is given as `__base64__` and its base64.
+    pub fn list(
+        &self,
+        qos: &QosBuilder,
+    ) -> Result<BoxStream<'static, Result<Listed, Error>>, Error> {
+        self.as_store().list(qos)
+    }
+
+    /// The key that an id from [`list`](Self::list) stands for, as [`Scan::get`](crate::Scan::get) takes it.
+    pub fn key(&self, id: &str) -> Result<Vec<u8>, Error> {
+        self.as_store().model().parse_key(id)
+    }
+
+    /// The field that holds a record's key: `__name__` or `__key__`.
+    pub fn key_field(&self) -> &'static str {
+        self.as_store().model().key_field()
+    }
+
+    pub(crate) fn store(&self) -> Arc<dyn Store> {
+        match self.clone() {
+            Self::Firestore(store) => Arc::new(store),
+            Self::Bigtable(store) => Arc::new(store),
         }
     }
 
-    /// A path from the root as a path below the address.
-    pub(crate) fn key_of<'p>(&self, path: &'p str) -> &'p str {
-        let Address::Firestore { path: base, .. } = self.address() else { return path };
-        path.strip_prefix(base).unwrap_or(path).trim_start_matches('/')
-    }
-
-    pub(crate) fn store(&self) -> &dyn Store {
+    fn as_store(&self) -> &dyn Store {
         match self {
             Self::Firestore(store) => store,
             Self::Bigtable(store) => store,
         }
     }
+}
+
+/// The model of the store that a record is written for, where there is no address to say.
+pub(crate) fn model_for(record: &Record, rules: &Rules) -> Arc<dyn Model> {
+    match record.get(bigtable::Rows.key_field()).is_some() || rules.family.is_some() {
+        true => Arc::new(bigtable::Rows),
+        false => Arc::new(firestore::Documents::default()),
+    }
+}
+
+/// Where the requests for an address would go.
+pub(crate) fn route_to(address: &Address, settings: &Settings) -> Result<Route, Error> {
+    match address {
+        Address::Firestore { .. } => Route::choose(firestore::FIRESTORE, settings),
+        Address::Bigtable { .. } => Route::choose(bigtable::BIGTABLE, settings),
+    }
+}
+
+/// Whether the store at this address has app profiles.
+pub(crate) fn has_app_profiles(address: &Address) -> bool {
+    matches!(address, Address::Bigtable { .. })
 }
 
 impl From<Firestore> for Database {

@@ -18,6 +18,8 @@
 //! - `gcs`: `gs://` URLs as inputs and outputs.
 //! - `clap`: the options as command-line flags.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod address;
 #[cfg(feature = "arrow")]
 pub mod arrow;
@@ -30,13 +32,17 @@ pub mod job;
 #[cfg(feature = "jq")]
 mod jq;
 mod limit;
+mod message;
 mod metrics;
+pub mod pipeline;
 mod read;
 mod record;
-mod settings;
+mod scan;
+mod status;
 mod store;
 mod transport;
 mod wire;
+mod write;
 mod writer;
 
 pub use firehaul_qos::{EngineStatus, Limit, OrderingMode, QosBuilder};
@@ -44,25 +50,27 @@ pub use google_cloud_auth::credentials::Credentials;
 pub use prost_types::Timestamp;
 pub use tonic::Code;
 
-pub use self::address::Address;
+pub use self::address::{Address, AddressKind};
 pub use self::bigtable::Bigtable;
 pub use self::database::Database;
-pub use self::error::{Error, Status};
+pub use self::error::Error;
 pub use self::firestore::Firestore;
 pub use self::format::{CsvOptions, DateOrder, Decimal, Format, FormatOptions, Totals};
 #[cfg(feature = "jq")]
 pub use self::jq::Filter;
 pub use self::limit::{Permit, RateLimiter};
+pub use self::message::{Message, OptionRef, Spelling, Suggestion};
 pub use self::metrics::{Distribution, Metrics};
-pub use self::read::{Batch, Found, Part, Scan, Selection, Snapshot};
+pub use self::read::{Batch, Found, Listed, Part, Selection, Snapshot};
 pub use self::record::{
     Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector,
 };
-pub use self::settings::Settings;
-pub use self::transport::Route;
-pub use self::writer::{
-    Failure, Op, Prepared, Rules, Success, Summary, Writable, Writer, WriterBuilder,
-};
+pub use self::scan::Scan;
+pub use self::status::Status;
+pub use self::store::{Prepared, Writable};
+pub use self::transport::{Route, Settings};
+pub use self::write::{Failure, Op, Rules};
+pub use self::writer::{Success, Summary, Writer, WriterBuilder};
 
 /// So that the manual's examples are compiled.
 #[cfg(doctest)]

@@ -17,6 +17,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use self::page::{OPENING, Page};
 use self::timeline::Timeline;
+use crate::flags::spell;
 use crate::run::{Run, arguments};
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(100);
@@ -35,7 +36,7 @@ pub(crate) struct Report {
 impl Report {
     /// Checks that the page can be written, and that doing so harms nothing.
     pub(crate) fn open(named: &Path, run: &Run) -> Result<Self, Error> {
-        let refuse = |cause| Error::Usage(format!("--report {}: {cause}", named.display()));
+        let refuse = |cause| Error::usage(format!("--report {}: {cause}", named.display()));
         let path = resolve(named).map_err(refuse)?;
         // Every file of every job is named on the command line, as is this one.
         let is_same = |word: &&OsString| {
@@ -78,7 +79,7 @@ impl Report {
         timeline.sample(self.started.0.elapsed(), &progress);
         let page = Page {
             state,
-            error: error.map(Error::to_string),
+            error: error.map(|error| error.message().spelled(spell)),
             heading: self.run.console.heading(),
             started: self.started.1,
             progress,

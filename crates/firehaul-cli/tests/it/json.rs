@@ -311,15 +311,16 @@ fn a_converted_export_appears_only_when_whole_and_resumes() {
 }
 
 #[test]
-fn a_conversion_stops_at_a_bad_record_and_leaves_nothing() {
+fn a_conversion_stops_at_a_bad_record_and_resumes_with_dead_letters() {
     for bad in ["{oops}", r#"{"n":9223372036854775808}"#] {
         let scene = Scene::new();
         scene.write("in.jsonl", format!("{}\n{bad}\n{}", record(USERS, 0), record(USERS, 1)));
         let ended = scene.run("export in.jsonl out.json --json").exits(1).says("in.jsonl:3: ");
-        assert_eq!(ended.never_says("--resume").counts(), [1, 1, 0, 0]);
-        assert!(
-            !scene.path("out.json").exists() && !scene.path("out.json.firehaul-partial").exists()
-        );
+        assert_eq!(ended.says("--resume --dead-letter").counts(), [1, 1, 0, 0]);
+        assert!(!scene.path("out.json").exists());
+        let resume = "export in.jsonl out.json --json --resume --dead-letter dead.jsonl";
+        assert_eq!(scene.run(resume).exits(3).counts(), [2, 1, 0, 0]);
+        scene.run("verify out.json out.json").exits(0).says("2 keys");
     }
 }
 

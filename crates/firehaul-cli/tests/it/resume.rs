@@ -183,9 +183,10 @@ fn a_resume_of_another_job_is_refused_with_the_reason() {
     let (saved, stats) = (scene.read("saved"), scene.sandbox.stats());
     let resume = |job: &str| scene.run(&format!("{job} --checkpoint saved --resume")).exits(2);
     scene.write("other", records(USERS, 500));
-    resume("import in firestore://p/others").says("its target has changed");
+    resume("import in firestore://p/others").says("its target's address has changed");
     resume(&format!("import other {USERS}")).says("its list of inputs has changed");
-    resume(&format!("import in {USERS} --op merge")).says("way of reading records has changed");
+    resume(&format!("import in {USERS} --op merge"))
+        .says(r#"its op has changed, from "set" to "merge""#);
     resume(&format!("export {USERS} out")).says("its command has changed");
     resume(&format!("import - {USERS}")).says("a stream");
     resume(&format!("export {USERS}")).says("a stream");
@@ -203,7 +204,7 @@ fn a_file_that_is_no_checkpoint_of_this_release_is_refused_and_kept() {
         ("notes", "is not a checkpoint"),
         ("[1]", "is not a checkpoint"),
         (r#"{"firehaul_checkpoint":1,"job":["#, "is damaged"),
-        (r#"{"firehaul_checkpoint":2,"laid out":"anew"}"#, "newer firehaul"),
+        (r#"{"firehaul_checkpoint":3,"laid out":"anew"}"#, "newer firehaul"),
     ] {
         for flag in ["", "--resume"] {
             scene.write("saved", content);
@@ -273,7 +274,7 @@ fn a_resumed_export_keeps_its_limit_and_its_selection() {
         let mut first = scene.command(&format!("{command} --limit 2500"));
         let stopped = stop_after(&scene, &mut first, 400, "TERM").exits(130);
         scene.sandbox.configure(|config| config.stream_rate = None);
-        scene.run(&format!("{command} --resume")).exits(2).says("its selection has changed");
+        scene.run(&format!("{command} --resume")).exits(2).says("its source's limit has changed");
         assert_eq!(paste(&scene, &stopped).exits(0).counts(), [2500, 0, 0, 0]);
         assert_eq!(crate::export::keys(&scene.read("out")), scene.keys()[..2500]);
     }
@@ -321,6 +322,6 @@ fn a_conversion_that_drops_records_resumes_after_the_last_that_it_read() {
     run(&mut with_full_disk(&scene.command(command), 150_000)).exits(1).says(DISK_FULL);
     scene.run("export in out.json --resume").exits(2).says("filter has changed");
     let resumed = scene.run(&format!("{command} --resume")).exits(0);
-    assert_eq!(resumed.says("10,000 more passed over").counts(), [10_000, 0, 0, 0]);
+    assert_eq!(resumed.says("10,000 skipped").counts(), [10_000, 0, 0, 0]);
     assert_eq!(scene.read("out.json").matches("__name__").count(), 10_000);
 }

@@ -87,6 +87,14 @@ pub struct Profile {
     pub batch_operations_limit: usize,
 }
 
+impl Profile {
+    /// The same profile with no limit on batches, for work that sends none.
+    #[must_use]
+    pub fn with_any_batch(self) -> Self {
+        Self { batch_count_limit: usize::MAX, batch_bytes_limit: usize::MAX, ..self }
+    }
+}
+
 impl Default for Profile {
     fn default() -> Self {
         let request_bytes = 19 << 19; // 9.5 MiB

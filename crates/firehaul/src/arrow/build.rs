@@ -11,7 +11,8 @@ use super::REST;
 use super::kinds::{Class, Fit, GEO_FIELDS, Meaning, null_is_missing, vector};
 use super::storage::{Storage, meaning_of};
 use crate::Error;
-use crate::record::{Field, Fields, Invalid, Quoted, Record, Value};
+use crate::message::Quoted;
+use crate::record::{Field, Fields, Invalid, Record, Value};
 
 /// Fills record batches of one schema.
 ///
@@ -35,7 +36,7 @@ impl BatchBuilder {
             Some((at, field)) if meaning_of(field.data_type()) == Some(Meaning::Text) => {
                 Some((at, Column::new(&schema.fields()[at], "")?))
             }
-            Some(_) => return Err(Error::Usage(format!("the column {REST} must hold strings"))),
+            Some(_) => return Err(Error::usage(format!("the column {REST} must hold strings"))),
             None => None,
         };
         Ok(Self {
@@ -162,7 +163,7 @@ impl Members {
         for field in fields {
             if index.insert(field.name().clone(), list.len()).is_some() {
                 let path = format!("{parent}{}", field.name());
-                return Err(Error::Usage(format!("the schema has two columns {}", Quoted(&path))));
+                return Err(Error::usage(format!("the schema has two columns {}", Quoted(&path))));
             }
             list.push(Column::new(field, parent)?);
         }
@@ -239,7 +240,7 @@ impl Column {
     fn new(field: &FieldRef, parent: &str) -> Result<Self, Error> {
         let (path, data_type) = (format!("{parent}{}", field.name()), field.data_type());
         let meaning = meaning_of(data_type).ok_or_else(|| {
-            Error::Usage(format!(
+            Error::usage(format!(
                 "column {} has the type {data_type}, which firehaul cannot fill; use a boolean, number, string, \
                  binary, timestamp, date, list, struct, or map with string keys",
                 Quoted(&path)

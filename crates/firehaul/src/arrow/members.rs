@@ -9,7 +9,8 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 use super::kinds::null_is_missing;
 use super::marks::{self, MarksByName};
 use super::read::Column;
-use crate::record::{Field, Fields, Invalid, Quoted, Record, Span};
+use crate::message::Quoted;
+use crate::record::{Field, Fields, Invalid, Record, Span};
 
 pub(super) struct Member<'a> {
     pub(super) name: &'a str,

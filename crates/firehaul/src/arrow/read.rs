@@ -17,8 +17,9 @@ use super::patches::{Patches, stands_for};
 use super::scalars::{Scalar, scalar};
 use super::{REST, TYPES};
 use crate::Error;
-use crate::format::json::MAX_VALUES;
-use crate::record::{Field, Fields, Invalid, Kind, Quoted, Record, Span, Value};
+use crate::message::Quoted;
+use crate::record::json::MAX_VALUES;
+use crate::record::{Field, Fields, Invalid, Kind, Record, Span, Value};
 
 /// Calls `each` with every row of `batch`, in order, or with why that row is no record.
 ///
@@ -27,7 +28,7 @@ pub fn for_each_record(
     batch: &RecordBatch,
     mut each: impl FnMut(Result<&Record, Invalid>),
 ) -> Result<(), Error> {
-    let mut rows = Rows::new(batch).map_err(Error::Usage)?;
+    let mut rows = Rows::new(batch).map_err(Error::usage)?;
     for row in 0..batch.num_rows() {
         each(rows.get(row).and_then(|record| record.check().map(|()| record)));
     }
@@ -104,9 +105,8 @@ impl<'a> Rows<'a> {
             let json = column.json(row, REST, record)?;
             match rest.parse_json(json).and_then(|()| rest.check()) {
                 Ok(()) => (_, patches) = (record.pop(), Some(rest.fields())),
-                Err(cause) => {
-                    record.spoil(|record| record.last().invalid(format!("is damaged: {cause}")))
-                }
+                Err(cause) => record
+                    .mark_invalid(|record| record.last().invalid(format!("is damaged: {cause}"))),
             }
         }
         columns.push(row, patches, record)?;
@@ -346,7 +346,7 @@ fn push_entries(
     if let Some(flaw) =
         record.open_fields().repeated().map(|field| field.invalid("is given twice; keep one"))
     {
-        record.spoil(|_| flaw);
+        record.mark_invalid(|_| flaw);
     }
     Ok(())
 }

@@ -182,7 +182,7 @@ fn intervals(array: &dyn Array) -> Scalar<'_> {
             );
         }
         record.push_value(key, (&format!("{months} months {days} days {nanoseconds} ns")).into());
-        record.spoil(|record| {
+        record.mark_invalid(|record| {
             record.last().invalid("has months, which have no fixed length; cast the column to text")
         });
     })
@@ -227,7 +227,7 @@ fn push_decimal(unscaled: impl Display, scale: i8, key: Span, record: &mut Recor
         record.push_node(key, Kind::Str(span));
         "has more digits than a double keeps; cast the column to text, or to a double to round it"
     };
-    record.spoil(|record| record.last().invalid(cause));
+    record.mark_invalid(|record| record.last().invalid(cause));
 }
 
 /// Room on the stack for the text of any decimal: 78 digits, a sign, a point, and a scale of up to 128.

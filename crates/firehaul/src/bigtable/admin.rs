@@ -15,7 +15,7 @@ use super::encode::is_family_name;
 use super::field::{entry, mutation, request};
 use super::schema::Schema;
 use crate::store::Request;
-use crate::transport::{Call, Connection, Fate, Fault, Route, now, routing_headers};
+use crate::transport::{Call, Connection, Delivery, Fault, Route, now, routing_headers};
 use crate::wire::{own_field, own_fields};
 use crate::{Error, Status};
 
@@ -65,7 +65,7 @@ impl Admin {
         let mut known =
             tokio::time::timeout(request.timeout, self.known.lock()).await.map_err(|_| {
                 let message = format!("still waiting for the schema of {table}");
-                Fault::local(Fate::NeverLeft, Status::new(Code::Unavailable, message))
+                Fault::local(Delivery::NeverLeft, Status::new(Code::Unavailable, message))
             })?;
         if known
             .get(table)
@@ -84,13 +84,15 @@ impl Admin {
             }
             // Whatever became of this call, no write has left. Another worker may have just made the same change.
             Err(fault) if fault.status.code() == Code::AlreadyExists => {
-                Err(Fault::local(Fate::Refused, fault.status))
+                Err(Fault::local(Delivery::Refused, fault.status))
             }
-            Err(Fault { fate: Fate::Fatal | Fate::Invalid, status, .. }) => Err(Fault::local(
-                Fate::Fatal,
-                Status::new(status.code(), format!("creating {table}: {}", status.message())),
-            )),
-            Err(fault) => Err(Fault::local(Fate::NeverLeft, fault.status)),
+            Err(Fault { delivery: Delivery::Fatal | Delivery::Invalid, status, .. }) => {
+                Err(Fault::local(
+                    Delivery::Fatal,
+                    Status::new(status.code(), format!("creating {table}: {}", status.message())),
+                ))
+            }
+            Err(fault) => Err(Fault::local(Delivery::NeverLeft, fault.status)),
         }
     }
 
@@ -151,7 +153,7 @@ impl Admin {
             None => &*self.data,
             Some(url) => {
                 self.own.get_or_init(|| self.data.beside(url)).as_ref().map_err(|error| {
-                    Fault::local(Fate::Fatal, Status::new(Code::Unavailable, error.to_string()))
+                    Fault::local(Delivery::Fatal, Status::new(Code::Unavailable, error.to_string()))
                 })?
             }
         };

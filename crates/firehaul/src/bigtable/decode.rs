@@ -7,8 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::encode::{BASE64_NAME, MAX_LINE_BYTES, MAX_MUTATIONS};
 use super::row::{Cell, FlatRow, columns, families};
-use crate::firestore::name::is_reserved;
-use crate::record::{Kind, Record, Span};
+use crate::record::{Kind, Piece, Record, Span, is_reserved};
 
 /// What a record's cells may take of a line. The rest is for the key, and for a dead letter's error. It is less
 /// than the service takes in one write.
@@ -43,6 +42,7 @@ pub(super) fn decode(
     // At worst a byte takes six in JSON, and each cell's write repeats all of them.
     let is_small = rest.len() <= MAX_MUTATIONS
         && (6 * row.bytes.len() + CELL_OVERHEAD).saturating_mul(rest.len()) <= RECORD_BYTES;
+    let mut is_first = true;
     loop {
         let cells;
         (cells, rest) = rest.split_at(if is_small { rest.len() } else { fitting(row, rest) });
@@ -51,6 +51,11 @@ pub(super) fn decode(
         record.intern(WORDS);
         record.intern(text);
         Filler { row, text, record }.fill(cells, shape);
+        record.piece = match (std::mem::take(&mut is_first), rest.is_empty()) {
+            (true, true) => Piece::Whole,
+            (true, false) => Piece::First,
+            (false, _) => Piece::Later,
+        };
         each(record);
         if rest.is_empty() {
             return;

@@ -15,9 +15,10 @@ use super::proto::mutation::{
 use super::proto::value::Kind;
 use super::proto::{self, mutate_rows_request::Entry};
 use super::schema::{LENIENT, Schema};
-use crate::record::{Field, Fields, Invalid, Record, Value};
-use crate::wire::{Put, field_len};
-use crate::writer::{Draft, Head, Key, Op, hash_key};
+use crate::message::{message, option};
+use crate::record::{Field, Fields, Invalid, Record, Value, is_reserved, to_micros};
+use crate::wire::{Put, field_len, own_field};
+use crate::write::{Encoded, Head, Op, Protocol, hash_key};
 
 pub(super) const MAX_KEY_BYTES: usize = 4 << 10;
 const MAX_QUALIFIER_BYTES: usize = 16 << 10;
@@ -25,13 +26,16 @@ const MAX_VALUE_BYTES: usize = 100 << 20;
 const MAX_ENTRY_BYTES: usize = 200_000_000;
 pub(super) const MAX_MUTATIONS: usize = 100_000;
 /// Holds the largest cell, in base64.
-pub(crate) const MAX_LINE_BYTES: usize = 144 << 20;
+pub(super) const MAX_LINE_BYTES: usize = 144 << 20;
 
 /// Starts a family's or qualifier's name that is given in base64, because it is not text or looks like a tag.
-pub(crate) const BASE64_NAME: &str = "__base64__";
+pub(super) const BASE64_NAME: &str = "__base64__";
+
+pub(super) static PROTOCOL: Protocol =
+    Protocol { key_of: |entry| own_field(entry, entry::ROW_KEY), merges: true };
 
 /// The mutations that a record means, whatever the table.
-pub(crate) fn encode_record(record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
+pub(super) fn encode_record(record: &Record, head: &Head<'_>) -> Result<Encoded, Invalid> {
     encode_for(record, head, &LENIENT)
 }
 
@@ -39,12 +43,8 @@ pub(super) fn encode_for(
     record: &Record,
     head: &Head<'_>,
     schema: &Schema,
-) -> Result<Draft, Invalid> {
-    let key = match &head.key {
-        Key::Path(text) => text.as_bytes(),
-        Key::Id(text) => text.as_bytes(),
-        Key::Bytes(bytes) => bytes,
-    };
+) -> Result<Encoded, Invalid> {
+    let key = head.key.as_bytes();
     let out = Vec::with_capacity(key.len() + record.size_hint() + 8 * record.value_count());
     let mut row = Row {
         schema,
@@ -78,21 +78,26 @@ pub(super) fn encode_for(
 }
 
 /// A raw entry goes as it is, with a token if it needs one. The service judges its mutations.
-pub(crate) fn encode_proto(raw: &Entry) -> Result<Draft, Invalid> {
-    let mut mutations = raw.mutations.iter().filter_map(|one| one.mutation.as_ref());
-    let adds = mutations
-        .clone()
-        .any(|one| matches!(one, Mutation::AddToCell(_) | Mutation::MergeToCell(_)));
-    let has_server_time =
-        mutations.any(|one| matches!(one, Mutation::SetCell(cell) if cell.timestamp_micros == -1));
+pub(super) fn encode_proto(raw: &Entry) -> Result<Encoded, Invalid> {
+    let adds =
+        mutations(raw).any(|one| matches!(one, Mutation::AddToCell(_) | Mutation::MergeToCell(_)));
     let mut bytes = raw.encode_to_vec();
     if adds && raw.idempotency.is_none() {
         put_token(&mut bytes);
     }
     // An idempotency token is good for 15 minutes, which retries can outlast, and an entry has only one.
-    let is_unsafe = adds || has_server_time || raw.idempotency.is_some();
+    let is_unsafe = adds || has_server_time(raw) || raw.idempotency.is_some();
     let safety = if is_unsafe { Safety::Unsafe } else { Safety::Safe };
     finish(bytes, &raw.row_key, raw.mutations.len(), safety)
+}
+
+fn mutations(raw: &Entry) -> impl Iterator<Item = &Mutation> {
+    raw.mutations.iter().filter_map(|one| one.mutation.as_ref())
+}
+
+/// No token covers such a cell, and a repeat would give it a second version.
+pub(super) fn has_server_time(raw: &Entry) -> bool {
+    mutations(raw).any(|one| matches!(one, Mutation::SetCell(cell) if cell.timestamp_micros == -1))
 }
 
 /// An entry that gets UNAVAILABLE is sent again, and Bigtable does not promise that it was not applied. By this token
@@ -105,7 +110,12 @@ fn put_token(entry: &mut Vec<u8>) {
     message::encode(entry::IDEMPOTENCY, &idempotency, entry);
 }
 
-fn finish(bytes: Vec<u8>, key: &[u8], mutations: usize, safety: Safety) -> Result<Draft, Invalid> {
+fn finish(
+    bytes: Vec<u8>,
+    key: &[u8],
+    mutations: usize,
+    safety: Safety,
+) -> Result<Encoded, Invalid> {
     Err(Invalid::new(match () {
         () if key.is_empty() => "the row key is empty, which Bigtable forbids",
         () if key.len() > MAX_KEY_BYTES => "the row key is over Bigtable's limit of 4 KiB",
@@ -118,7 +128,17 @@ fn finish(bytes: Vec<u8>, key: &[u8], mutations: usize, safety: Safety) -> Resul
         () if bytes.len() > MAX_ENTRY_BYTES => {
             "the record is over Bigtable's 200 MB for one write; split it"
         }
-        () => return Ok(Draft { bytes, key: hash_key(key), mutations: Some(mutations), safety }),
+        () => {
+            let (key, operations) = (hash_key(key), mutations);
+            return Ok(Encoded {
+                bytes,
+                key,
+                operations,
+                safety,
+                has_precondition: false,
+                protocol: &PROTOCOL,
+            });
+        }
     }))
 }
 
@@ -170,9 +190,10 @@ impl Row<'_> {
             // The row key holds it.
             (None, None, None) if head.rules.id.as_deref() == Some(field.key()) => Ok(()),
             (None, None, None) if matches!(field.value(), Value::Null) => Ok(()),
-            (None, None, None) => Err(field.invalid(
-                r#"is in no column family; write {"FAMILY":{"COLUMN":…}}, or give --family"#,
-            )),
+            (None, None, None) => Err(field.invalid(message!(
+                r#"is in no column family; write {{"FAMILY":{{"COLUMN":…}}}}, or give {}"#,
+                option("family")
+            ))),
         }
     }
 
@@ -347,17 +368,10 @@ fn micros(field: Field<'_>, schema: &Schema) -> Result<i64, Invalid> {
         .ok_or_else(|| field.invalid(CELL_TIME_RULE))
 }
 
-pub(crate) fn to_micros(time: prost_types::Timestamp) -> Option<i64> {
-    time.seconds
-        .checked_mul(1_000_000)?
-        .checked_add((time.nanos / 1000).into())
-        .filter(|_| time.nanos % 1000 == 0)
-}
-
-pub(crate) const CELL_TIME_RULE: &str =
+pub(super) const CELL_TIME_RULE: &str =
     "must be microseconds since 1970 and a multiple of 1,000, as Bigtable keeps whole milliseconds";
 
-pub(crate) fn is_cell_time(micros: i64) -> bool {
+pub(super) fn is_cell_time(micros: i64) -> bool {
     micros >= 0 && micros % 1000 == 0
 }
 
@@ -367,13 +381,13 @@ fn unescape<'a>(name: &'a [u8], field: Field<'_>) -> Result<Cow<'a, [u8]>, Inval
 }
 
 #[inline]
-pub(crate) fn unescape_name(name: &[u8]) -> Option<Cow<'_, [u8]>> {
+pub(super) fn unescape_name(name: &[u8]) -> Option<Cow<'_, [u8]>> {
     let Some(encoded) = name.strip_prefix(BASE64_NAME.as_bytes()) else { return Some(name.into()) };
     STANDARD.decode(encoded).ok().map(Cow::from)
 }
 
 fn family_name<'a>(name: &'a str, field: Field<'_>) -> Result<Cow<'a, [u8]>, Invalid> {
-    if crate::firestore::name::is_reserved(name.as_bytes()) && !name.starts_with(BASE64_NAME) {
+    if is_reserved(name.as_bytes()) && !name.starts_with(BASE64_NAME) {
         return Err(field.invalid(
             "has a name of the form `__x__` that is no tag for Bigtable; a row's key is `__key__`",
         ));
@@ -386,9 +400,9 @@ fn family_name<'a>(name: &'a str, field: Field<'_>) -> Result<Cow<'a, [u8]>, Inv
     }
 }
 
-pub(crate) const FAMILY_RULE: &str = "has 1 to 64 letters, digits, `-`, `_` and `.`";
+pub(super) const FAMILY_RULE: &str = "has 1 to 64 letters, digits, `-`, `_` and `.`";
 
-pub(crate) fn is_family_name(name: &[u8]) -> bool {
+pub(super) fn is_family_name(name: &[u8]) -> bool {
     (1..=64).contains(&name.len())
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
 }

@@ -1,18 +1,22 @@
 //! The field numbers of the `google.bigtable.v2` messages that are written or read by hand.
 
-pub(crate) mod request {
+pub(super) mod request {
     pub(crate) const TABLE_NAME: u32 = 1;
     pub(crate) const ENTRY: u32 = 2;
     pub(crate) const APP_PROFILE: u32 = 3;
 }
 
-pub(crate) mod entry {
+pub(super) mod entry {
     pub(crate) const ROW_KEY: u32 = 1;
     pub(crate) const MUTATION: u32 = 2;
     pub(crate) const IDEMPOTENCY: u32 = 3;
 }
 
-pub(crate) mod mutation {
+pub(super) mod idempotency {
+    pub(crate) const START_TIME: u32 = 2;
+}
+
+pub(super) mod mutation {
     pub(crate) const SET_CELL: u32 = 1;
     pub(crate) const DELETE_FROM_ROW: u32 = 4;
     pub(crate) const ADD_TO_CELL: u32 = 5;
@@ -21,18 +25,18 @@ pub(crate) mod mutation {
     pub(crate) const FAMILY: u32 = 1;
 }
 
-pub(crate) mod set_cell {
+pub(super) mod set_cell {
     pub(crate) const QUALIFIER: u32 = 2;
     pub(crate) const TIMESTAMP: u32 = 3;
     pub(crate) const VALUE: u32 = 4;
 }
 
-pub(crate) mod reply {
+pub(super) mod reply {
     pub(crate) const CHUNK: u32 = 1;
     pub(crate) const LAST_SCANNED_KEY: u32 = 2;
 }
 
-pub(crate) mod chunk {
+pub(super) mod chunk {
     pub(crate) const ROW_KEY: u32 = 1;
     pub(crate) const FAMILY: u32 = 2;
     pub(crate) const QUALIFIER: u32 = 3;

@@ -1,10 +1,13 @@
 //! Cloud Bigtable.
 
 mod admin;
+mod change;
+mod compare;
 mod decode;
-pub(crate) mod encode;
-pub(crate) mod field;
+mod encode;
+mod field;
 mod merge;
+mod model;
 mod read;
 mod row;
 mod row_set;
@@ -12,6 +15,7 @@ mod scan;
 mod schema;
 mod write;
 
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
@@ -23,12 +27,13 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use self::admin::Admin;
+pub(crate) use self::model::Rows;
 pub use self::read::Reader;
 use self::schema::Schema;
 use crate::transport::{Connection, Service, routing_headers};
 use crate::{Address, Error, Settings, store};
 
-const BIGTABLE: Service =
+pub(crate) const BIGTABLE: Service =
     Service { host: "bigtable.googleapis.com", emulator_variable: "BIGTABLE_EMULATOR_HOST" };
 
 /// A Bigtable table. Clones share their connections.
@@ -66,7 +71,7 @@ impl Bigtable {
         let connection = Arc::new(Connection::new(BIGTABLE, settings)?);
         let address = store::resolve(address, connection.route())?;
         let Address::Bigtable { project, instance, table } = &address else {
-            return Err(Error::Usage(format!("{address} is not a bigtable:// address")));
+            return Err(Error::usage(format!("{address} is not a bigtable:// address")));
         };
         let features = proto::FeatureFlags {
             reverse_scans: true,
@@ -112,6 +117,12 @@ impl Bigtable {
         let mut headers = routing_headers(table_name, &parameters);
         headers.insert("bigtable-features", self.0.features.clone());
         headers
+    }
+}
+
+impl fmt::Debug for Bigtable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.0.address, self.0.connection.route())
     }
 }
 

@@ -1,6 +1,7 @@
 //! ReadRows and SampleRowKeys.
 
 use std::convert::Infallible;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,12 +53,18 @@ pub struct Reader {
     pub(super) pace: Arc<Pace>,
 }
 
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("table", &self.table).finish_non_exhaustive()
+    }
+}
+
 impl Bigtable {
     /// Checks the options. Nothing is read yet.
     pub fn reader(&self, qos: &QosBuilder) -> Result<Reader, Error> {
         Ok(Reader {
             table: self.clone(),
-            pace: Pace::new(qos.build(&self.profile())?, Store::address(self)),
+            pace: Pace::new(qos, self.profile(), Store::address(self))?,
         })
     }
 }
@@ -69,7 +76,7 @@ impl Reader {
     /// ranges reads every row, and a limit of 0 is no limit. Views are not supported.
     pub fn read_rows(&self, request: ReadRowsRequest) -> BoxStream<'static, Result<Row, Error>> {
         if !request.authorized_view_name.is_empty() || !request.materialized_view_name.is_empty() {
-            let refusal = Error::Usage("views cannot be read; name a table".into());
+            let refusal = Error::usage("views cannot be read; name a table");
             return stream::iter([Err(refusal)]).boxed();
         }
         self.cursor(request).items().map_ok(FlatRow::into_proto).boxed()

@@ -11,14 +11,16 @@ use tonic::Code;
 
 use super::decode::{Shape, decode};
 use super::encode::{BASE64_NAME, FAMILY_RULE, MAX_KEY_BYTES, is_family_name, unescape_name};
+use super::model::row_key_text;
 use super::proto::row_filter::{Chain, Filter};
 use super::proto::row_range::{EndKey, StartKey};
 use super::proto::{ReadRowsRequest, RowFilter, RowRange, RowSet};
 use super::row::FlatRow;
 use super::{Bigtable, Reader};
-use crate::read::{Batch, Found, Pace, Part, Records, Scanner, Selection};
-use crate::record::Quoted;
-use crate::{Error, Record, Status};
+use crate::message::{Quoted, message, option};
+use crate::read::{Batch, Found, Listed, Pace, Part, Scanner, Selection};
+use crate::record::{Block, Unparsed};
+use crate::{Error, Record};
 
 /// The most that one request names. The service takes 512 KiB of keys.
 const GET_KEYS: usize = 1000;
@@ -41,23 +43,32 @@ pub(super) fn scanner(
     pace: &Arc<Pace>,
 ) -> Result<Arc<dyn Scanner>, Error> {
     let for_firestore = [
-        ("--where", !selection.filters.is_empty()),
-        ("--order-by", !selection.order_by.is_empty()),
-        ("--select", !selection.select.is_empty()),
-        ("--group", selection.group),
-        ("--shallow", selection.shallow),
-        ("--at", selection.at.is_some()),
+        ("where", !selection.filters.is_empty()),
+        ("order_by", !selection.order_by.is_empty()),
+        ("select", !selection.select.is_empty()),
+        ("group", selection.group),
+        ("shallow", selection.shallow),
+        ("at", selection.at.is_some()),
     ];
-    if let Some((flag, _)) = for_firestore.iter().find(|(_, is_given)| *is_given) {
-        return Err(Error::Usage(format!(
-            "{flag} is for Firestore; Bigtable has --prefix, --start, --end, --family, --latest and --limit"
+    if let Some(&(name, _)) = for_firestore.iter().find(|(_, is_given)| *is_given) {
+        let [prefix, start, end, family, latest, limit] =
+            ["prefix", "start", "end", "family", "latest", "limit"].map(option);
+        return Err(Error::Usage(message!(
+            "{} is for Firestore; Bigtable has {}, {}, {}, {}, {} and {}",
+            option(name),
+            prefix,
+            start,
+            end,
+            family,
+            latest,
+            limit
         )));
     }
-    let prefix = key("--prefix", &selection.prefix)?.unwrap_or_default();
-    let ends = [key("--end", &selection.end)?, after_prefix(&prefix)];
+    let prefix = key("prefix", &selection.prefix)?.unwrap_or_default();
+    let ends = [key("end", &selection.end)?, after_prefix(&prefix)];
     Ok(Arc::new(TableScan {
         reader: Reader { table: table.clone(), pace: pace.clone() },
-        start: key("--start", &selection.start)?.unwrap_or_default().max(prefix),
+        start: key("start", &selection.start)?.unwrap_or_default().max(prefix),
         end: ends.into_iter().flatten().min(),
         limit: selection.limit,
         filter: filter(selection)?,
@@ -69,8 +80,15 @@ pub(super) fn scanner(
     }))
 }
 
-fn key(flag: &str, text: &Option<String>) -> Result<Option<Vec<u8>>, Error> {
-    let refusal = || Error::Usage(format!("{flag} must be base64 after {BASE64_NAME}"));
+/// Every row's key, in order.
+pub(super) fn list(reader: &Reader) -> Result<BoxStream<'static, Result<Listed, Error>>, Error> {
+    let filter = filter(&Selection { keys_only: true, ..Selection::default() })?;
+    let rows = reader.cursor(ReadRowsRequest { filter, ..Default::default() }).items();
+    Ok(rows.map_ok(|row| Listed { id: row_key_text(row.key()), missing: false }).boxed())
+}
+
+fn key(name: &'static str, text: &Option<String>) -> Result<Option<Vec<u8>>, Error> {
+    let refusal = || Error::Usage(message!("{} must be base64 after {BASE64_NAME}", option(name)));
     let bytes = |text: &String| unescape_name(text.as_bytes()).map(Vec::from).ok_or_else(refusal);
     text.as_ref().map(bytes).transpose()
 }
@@ -85,7 +103,10 @@ fn filter(selection: &Selection) -> Result<Option<RowFilter>, Error> {
     let mut filters = Vec::new();
     if let Some(name) = selection.family.iter().find(|name| !is_family_name(name.as_bytes())) {
         let name = Quoted(name);
-        return Err(Error::Usage(format!("--family needs a name that {FAMILY_RULE}, not {name}")));
+        return Err(Error::Usage(message!(
+            "{} needs a name that {FAMILY_RULE}, not {name}",
+            option("family")
+        )));
     }
     if !selection.family.is_empty() {
         // Of what a name may hold, only the dot is special. The service allows no colon, and so no `(?:`.
@@ -138,7 +159,7 @@ impl TableScan {
             rows_limit: self.limit.map_or(0, |limit| limit.try_into().unwrap_or(i64::MAX)),
             ..Default::default()
         };
-        Part(request.encode_to_vec())
+        Part::of(&request)
     }
 
     /// Reads these keys, of which there is at least one, in one request.
@@ -186,15 +207,15 @@ impl Scanner for TableScan {
         // Every part names its rows, so stray bytes cannot pass for the whole table.
         let request = ReadRowsRequest::decode(&*part.0).ok().filter(|part| part.rows.is_some());
         let Some(request) = request else {
-            let refusal = Error::Usage("that is not a part of a Bigtable scan".into());
+            let refusal = Error::usage("that is not a part of a Bigtable scan");
             return stream::iter([Err(refusal)]).boxed();
         };
         let shape = self.shape;
         let batches =
             stream::try_unfold(self.reader.cursor(request), move |mut cursor| async move {
                 let Some(rows) = cursor.next().await? else { return Ok(None) };
-                let rest = cursor.read.rest().map(|rest| Part(rest.encode_to_vec()));
-                Ok(Some((Batch { records: Box::new(Rows { rows, shape }), rest }, cursor)))
+                let rest = cursor.read.rest().map(|rest| Part::of(&rest));
+                Ok(Some((Batch { block: Box::new(Run { rows, shape }), rest }, cursor)))
             });
         batches.boxed()
     }
@@ -220,20 +241,28 @@ impl Scanner for TableScan {
         let missing = stream::iter(impossible).map(|key| Ok((key, Vec::new())));
         missing.chain(answers.flatten_unordered(streams)).boxed()
     }
+
+    fn key_range(&self) -> (&[u8], Option<&[u8]>) {
+        (&self.start, self.end.as_deref())
+    }
 }
 
-struct Rows {
+struct Run {
     rows: Vec<FlatRow>,
     shape: Shape,
 }
 
-impl Records for Rows {
+impl Block for Run {
     fn count(&self) -> u64 {
         self.rows.len() as u64
     }
 
-    fn decode(&self, record: &mut Record, each: &mut dyn FnMut(&Record)) -> Result<(), Status> {
-        self.rows.iter().for_each(|row| decode(row, self.shape, record, each));
-        Ok(())
+    fn size(&self) -> Option<usize> {
+        Some(self.rows.iter().map(|row| row.bytes.len()).sum())
+    }
+
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        let (mut record, mut each) = (Record::new(), |record: &Record| each(0, Ok(record)));
+        self.rows.iter().for_each(|row| decode(row, self.shape, &mut record, &mut each));
     }
 }

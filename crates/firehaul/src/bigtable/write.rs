@@ -1,24 +1,34 @@
 //! MutateRows.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use firehaul_qos::{Profile, RateHint, Reply, Verdict, Verdicts};
+use firehaul_qos::{Profile, QosBuilder, RateHint, Reply, Safety, Verdict, Verdicts};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use prost::Message;
 use tonic::Code;
 
-use super::encode::{MAX_LINE_BYTES, MAX_MUTATIONS, encode_for};
-use super::field::request;
+use super::encode::{MAX_MUTATIONS, PROTOCOL, encode_for, encode_proto, has_server_time};
+use super::field::{entry, idempotency, request};
+use super::proto::mutate_rows_request::Entry;
 use super::schema::PLAIN;
-use super::{Bigtable, keep_cookies, proto};
-use crate::read::{Pace, Scanner, Selection};
+use super::{Bigtable, InTable, Rows, keep_cookies, proto};
+use crate::message::{message, option};
+use crate::read::{Listed, Pace, Scanner, Selection};
 use crate::record::{Invalid, Record};
-use crate::store::{Answer, Request, Store, no_status, verdict_of_entry, verdict_of_fault};
-use crate::transport::{Call, Fate, Fault, Route, retry_delay};
-use crate::wire::{self, Put};
-use crate::writer::{Draft, Head, Write};
-use crate::{Address, Error, Status};
+use crate::store::{
+    Answer, Content, Encoder, Model, Prepared, Request, Store, Writable, no_status,
+    verdict_of_entry, verdict_of_fault,
+};
+use crate::transport::{Call, Delivery, Fault, Route, retry_delay};
+use crate::wire::{self, Put, own_field};
+use crate::write::{Encoded, Failure, Head, Subject, Write, hash_key};
+use crate::{Address, Error, Status, address};
+
+/// How long the service knows an idempotency token.
+const TOKEN_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 const MUTATE_ROWS: &str = "/google.bigtable.v2.Bigtable/MutateRows";
 
@@ -64,8 +74,11 @@ impl Bigtable {
         headers.extend(request.cookies.clone());
         let call =
             Call { method: MUTATE_ROWS, headers, body: request.body, timeout: request.timeout };
-        let mut tally =
-            Tally { verdicts: vec![None; request.entries], retry_after: None, rate_hint: None };
+        let mut heard = EntryVerdicts {
+            verdicts: vec![None; request.entries],
+            retry_after: None,
+            rate_hint: None,
+        };
         let (mut cookies, mut sent, mut began) = (request.cookies, None, false);
         let ended: Result<(), Fault> = async {
             let mut replies = self.0.connection.call(call).await?;
@@ -74,7 +87,7 @@ impl Bigtable {
             while let Some(mut reply) = replies.next_message::<proto::MutateRowsResponse>().await? {
                 let statuses = reply.entries.iter_mut().filter_map(|entry| entry.status.as_mut());
                 statuses.for_each(|one| replies.redact(one));
-                began |= tally.add(reply);
+                began |= heard.add(reply);
             }
             keep_cookies(&mut cookies, &replies.headers);
             Ok(())
@@ -85,10 +98,10 @@ impl Bigtable {
         let rest = ended.map_or_else(
             |mut fault| {
                 keep_cookies(&mut cookies, &fault.trailers);
-                (sent, tally.retry_after) = (fault.sent, tally.retry_after.max(fault.retry_after));
-                if began && fault.fate != Fate::TimedOut {
+                (sent, heard.retry_after) = (fault.sent, heard.retry_after.max(fault.retry_after));
+                if began && fault.delivery != Delivery::TimedOut {
                     // The service was at work on this request, so it may have reached the other entries too.
-                    fault.fate = Fate::Lost;
+                    fault.delivery = Delivery::Lost;
                 }
                 interpret(verdict_of_fault(&fault))
             },
@@ -96,12 +109,12 @@ impl Bigtable {
         );
         let verdicts = match began {
             true => Verdicts::Each(
-                tally.verdicts.into_iter().map(|one| one.unwrap_or_else(|| rest.clone())).collect(),
+                heard.verdicts.into_iter().map(|one| one.unwrap_or_else(|| rest.clone())).collect(),
             ),
             false => Verdicts::All(rest),
         };
         Answer {
-            reply: Reply { verdicts, retry_after: tally.retry_after, rate_hint: tally.rate_hint },
+            reply: Reply { verdicts, retry_after: heard.retry_after, rate_hint: heard.rate_hint },
             sent,
             cookies,
         }
@@ -109,13 +122,13 @@ impl Bigtable {
 }
 
 /// What a stream of replies has said so far.
-struct Tally {
+struct EntryVerdicts {
     verdicts: Vec<Option<Verdict<Status>>>,
     retry_after: Option<Duration>,
     rate_hint: Option<RateHint>,
 }
 
-impl Tally {
+impl EntryVerdicts {
     /// Says whether the reply spoke of any entry.
     fn add(&mut self, reply: proto::MutateRowsResponse) -> bool {
         for entry in &reply.entries {
@@ -143,14 +156,17 @@ impl Tally {
 #[inline]
 fn interpret(verdict: Verdict<Status>) -> Verdict<Status> {
     match verdict {
-        Verdict::Errored(status) if status.is_missing_family() => {
-            Verdict::Rejected(status.advise(CREATE_FAMILY))
+        Verdict::Errored(status) if lacks_family(&status) => {
+            Verdict::Rejected(advise_on_family(status))
         }
-        Verdict::Conflict(status) | Verdict::Stopped(status) if status.is_missing_family() => {
-            Verdict::Suspect(status.advise(CREATE_FAMILY))
+        Verdict::Conflict(status) | Verdict::Stopped(status) if lacks_family(&status) => {
+            Verdict::Suspect(advise_on_family(status))
         }
         Verdict::Conflict(status) | Verdict::Stopped(status) if status.code() == Code::NotFound => {
-            Verdict::Stopped(status.advise("check the address, or give --create-table"))
+            Verdict::Stopped(
+                status
+                    .advise(message!("check the address, or give {}", option("create_table").on())),
+            )
         }
         // The emulator's words, with INTERNAL, for what the service refuses as invalid.
         Verdict::Errored(status)
@@ -165,7 +181,31 @@ fn interpret(verdict: Verdict<Status>) -> Verdict<Status> {
     }
 }
 
-const CREATE_FAMILY: &str = "create the family, or give --create-table";
+/// The service says NOT_FOUND, as for a table, and the emulator INTERNAL.
+fn lacks_family(status: &Status) -> bool {
+    let message = status.message().to_lowercase();
+    matches!(status.code(), Code::NotFound | Code::Internal)
+        && ["column family", "unknown family"].iter().any(|words| message.contains(words))
+}
+
+fn advise_on_family(status: Status) -> Status {
+    let advice = message!("create the family, or give {}", option("create_table").on());
+    status.advise(advice).for_missing_family()
+}
+
+/// The field that says when an entry was first sent, by which the service refuses a repeat that comes too late for
+/// its token. It is empty unless the entry has a token with no time. Protobuf merges it into the token's own field.
+fn start_time(write: &Write, since: SystemTime) -> Vec<u8> {
+    let token =
+        (write.safety == Safety::Unsafe).then(|| own_field(write.encoded(), entry::IDEMPOTENCY));
+    match token {
+        Some(token @ [_, ..]) if own_field(token, idempotency::START_TIME).is_empty() => {
+            let start = proto::Idempotency { token: Vec::new(), start_time: Some(since.into()) };
+            Entry { idempotency: Some(start), ..Entry::default() }.encode_to_vec()
+        }
+        _ => Vec::new(),
+    }
+}
 
 impl Store for Bigtable {
     fn address(&self) -> &Address {
@@ -176,7 +216,7 @@ impl Store for Bigtable {
         self.0.connection.route()
     }
 
-    fn profile(&self) -> Profile {
+    fn profile_on(&self, _: &Route) -> Profile {
         Profile {
             ramp_up: false,
             max_parallelism: 16,
@@ -191,8 +231,8 @@ impl Store for Bigtable {
         }
     }
 
-    fn max_record_size(&self) -> usize {
-        MAX_LINE_BYTES
+    fn model(&self) -> Arc<dyn Model> {
+        Arc::new(Rows)
     }
 
     fn connect(&self) -> BoxFuture<'_, Result<(), Status>> {
@@ -214,7 +254,7 @@ impl Store for Bigtable {
         connect.boxed()
     }
 
-    fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
+    fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Encoded, Invalid> {
         encode_for(record, head, self.0.schema.get().unwrap_or(&PLAIN))
     }
 
@@ -225,17 +265,29 @@ impl Store for Bigtable {
         }
     }
 
-    fn add_entry(&self, writes: &[&Write], body: &mut Vec<u8>) {
+    fn add_entry(&self, writes: &[&Write], since: SystemTime, body: &mut Vec<u8>) {
         let [first, rest @ ..] = writes else { return };
         // Each write starts with the same row key, and the mutations follow it.
-        let key_len = if rest.is_empty() { 0 } else { wire::field_len(first.row_key().len()) };
+        let key_len = if rest.is_empty() { 0 } else { wire::field_len(first.key_bytes().len()) };
         let mutations = || rest.iter().map(|write| &write.encoded()[key_len..]);
+        let start_time = start_time(first, since);
         body.put_header(
             request::ENTRY,
-            first.encoded().len() + mutations().map(<[u8]>::len).sum::<usize>(),
+            first.encoded().len() + start_time.len() + mutations().map(<[u8]>::len).sum::<usize>(),
         );
         body.extend_from_slice(first.encoded());
         mutations().for_each(|more| body.extend_from_slice(more));
+        body.extend(start_time);
+    }
+
+    fn repeat_window(&self, write: &Write, refusal: &Status) -> Option<Duration> {
+        let entry = || Entry::decode(write.encoded()).expect("it was encoded as an entry");
+        (refusal.code() == Code::Unavailable)
+            .then(|| if has_server_time(&entry()) { Duration::ZERO } else { TOKEN_LIFETIME })
+    }
+
+    fn list(&self, qos: &QosBuilder) -> Result<BoxStream<'static, Result<Listed, Error>>, Error> {
+        super::scan::list(&self.reader(qos)?)
     }
 
     fn scanner(&self, selection: &Selection, pace: &Arc<Pace>) -> Result<Arc<dyn Scanner>, Error> {
@@ -251,5 +303,42 @@ impl Store for Bigtable {
             true => self.create_and_mutate(request).boxed(),
             false => self.mutate_rows(request).boxed(),
         }
+    }
+}
+
+impl Writable for Entry {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        let checked = match encoder.store_as::<Bigtable>() {
+            Some(_) => encode_proto(&self),
+            None => Err(Invalid::new("a Bigtable entry cannot go to Firestore")),
+        };
+        Prepared::raw(checked, &self, &PROTOCOL)
+    }
+}
+
+impl<T: Writable> Writable for InTable<T> {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        let Self(table, item) = self;
+        let prepared = item.prepare(encoder);
+        let Content::Write(mut write) = prepared.content else { return prepared };
+        let is_other = match encoder.store_as::<Bigtable>() {
+            Some(store) => address::check_table(&table).map(|()| *store.0.table != *table),
+            None => Err("Firestore has no tables".into()),
+        };
+        match is_other {
+            Ok(is_other) => {
+                write.table = is_other.then_some(table);
+                write.key = hash_key(write.key_bytes()) ^ write.lane();
+                Content::Write(write).into()
+            }
+            Err(cause) => Prepared::refused(Invalid::new(cause), Subject::Write(write)),
+        }
+    }
+}
+
+impl Failure {
+    /// The write as Bigtable was sent it.
+    pub fn bigtable_entry(&self) -> Option<Entry> {
+        self.decode(&PROTOCOL)
     }
 }

@@ -16,7 +16,8 @@ use super::proto::{self, value::ValueType};
 use super::values::{Depth, Values};
 use super::walk::Shape;
 use crate::Error;
-use crate::record::{Field, Quoted, Record, Value};
+use crate::message::Quoted;
+use crate::record::{Field, Record, Value};
 
 /// An operator comes before any that it starts with.
 const OPERATORS: [(&str, Operator); 10] = [
@@ -34,7 +35,7 @@ const OPERATORS: [(&str, Operator); 10] = [
 
 /// Parses `age >= 21`, as we test it and as the service does.
 pub(super) fn filter(text: &str, shape: &Shape) -> Result<(Condition, Filter), Error> {
-    let wrong = |cause: String| Error::Usage(format!("the filter {} {cause}", Quoted(text)));
+    let wrong = |cause: String| Error::usage(format!("the filter {} {cause}", Quoted(text)));
     let (path, rest) = leading_path(text)?;
     let operator = OPERATORS.iter().find_map(|(word, op)| Some((*op, rest.strip_prefix(word)?)));
     let (operator, json) = operator.ok_or_else(|| {
@@ -70,7 +71,7 @@ pub(super) fn order(texts: &[String]) -> Result<Vec<(FieldPath, Direction)>, Err
         match &*direction.to_ascii_lowercase() {
             "" | "asc" => Ok((path, Direction::Ascending)),
             "desc" => Ok((path, Direction::Descending)),
-            _ => Err(Error::Usage(format!(
+            _ => Err(Error::usage(format!(
                 "the order {} must be a field, then asc or desc; put a name with a space in backticks",
                 Quoted(text)
             ))),

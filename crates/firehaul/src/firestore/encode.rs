@@ -11,9 +11,10 @@ use super::proto::precondition::ConditionType;
 use super::proto::write::Operation;
 use super::values::{Depth, TRANSFORM_KEYS, Values, is_typed_map};
 use super::{Firestore, proto};
-use crate::record::{Field, Fields, Invalid, Quoted, Record, Value};
+use crate::message::Quoted;
+use crate::record::{Field, Fields, Invalid, Record, Value};
 use crate::wire::{Put, own_field, own_fields};
-use crate::writer::{Draft, Head, Key, Op, hash_key};
+use crate::write::{Encoded, Head, Key, Op, Protocol, hash_key};
 
 const MAX_DOCUMENT_SIZE: usize = 1 << 20;
 const MAX_TRANSFORMS: usize = 500;
@@ -21,8 +22,14 @@ const MAX_TRANSFORMS: usize = 500;
 /// A request takes 10 MiB, a little of which is not writes.
 const MAX_WRITE_BYTES: usize = (10 << 20) - 1024;
 
+pub(super) static PROTOCOL: Protocol = Protocol { key_of: path_in_write, merges: false };
+
 impl Firestore {
-    pub(super) fn encode_record(&self, record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
+    pub(super) fn encode_record(
+        &self,
+        record: &Record,
+        head: &Head<'_>,
+    ) -> Result<Encoded, Invalid> {
         let path = match &head.key {
             Key::Path(path) => path,
             Key::Id(id) if id.contains('/') => {
@@ -63,11 +70,13 @@ impl Firestore {
         };
         let condition = condition(head)?;
         let safety = safety(head.op == Op::Delete, builder.increments, condition.as_ref());
-        Ok(Draft { bytes: builder.finish(condition)?, key, mutations: None, safety })
+        let has_precondition = condition.is_some();
+        let bytes = builder.finish(condition)?;
+        Ok(Encoded { bytes, key, operations: 1, safety, has_precondition, protocol: &PROTOCOL })
     }
 
     /// A raw write goes as it is. The service judges its content.
-    pub(crate) fn encode_proto(&self, raw: &proto::Write) -> Result<Draft, Invalid> {
+    pub(super) fn encode_proto(&self, raw: &proto::Write) -> Result<Encoded, Invalid> {
         let (name, transforms) = match &raw.operation {
             Some(Operation::Update(document)) => (&document.name, &raw.update_transforms),
             Some(Operation::Delete(name)) => (name, &raw.update_transforms),
@@ -90,18 +99,21 @@ impl Firestore {
             safety(matches!(raw.operation, Some(Operation::Delete(_))), increments, condition);
         let bytes = raw.encode_to_vec();
         check_length(bytes.len())?;
-        Ok(Draft { bytes, key: hash_key(name.as_bytes()), mutations: None, safety })
+        let (key, has_precondition) = (hash_key(name.as_bytes()), condition.is_some());
+        Ok(Encoded { bytes, key, operations: 1, safety, has_precondition, protocol: &PROTOCOL })
     }
 }
 
-/// The name of the document that an encoded `Write` is for.
-pub(crate) fn name_in_write(write: &[u8]) -> &[u8] {
+/// The path of the document that an encoded `Write` is for.
+fn path_in_write(write: &[u8]) -> &[u8] {
     let name = own_fields(write).find_map(|(number, content)| match number {
         write::UPDATE | write::DOCUMENT_TRANSFORM => Some(own_field(content, document::NAME)),
         write::DELETE => Some(content),
         _ => None,
     });
-    name.unwrap_or_default()
+    let name = name.unwrap_or_default();
+    let path = str::from_utf8(name).ok().and_then(name::split_full_name);
+    path.map_or(name, |(_, path)| path.as_bytes())
 }
 
 fn safety(deletes: bool, increments: bool, condition: Option<&ConditionType>) -> Safety {

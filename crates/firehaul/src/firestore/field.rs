@@ -1,6 +1,6 @@
 //! The field numbers of the `google.firestore.v1` messages that are written or read by hand.
 
-pub(crate) mod value {
+pub(super) mod value {
     pub(crate) const BOOLEAN: u32 = 1;
     pub(crate) const INTEGER: u32 = 2;
     pub(crate) const DOUBLE: u32 = 3;
@@ -16,23 +16,23 @@ pub(crate) mod value {
     pub(crate) const MEMBER: u32 = 1;
 }
 
-pub(crate) mod geo {
+pub(super) mod geo {
     pub(crate) const LATITUDE: u32 = 1;
     pub(crate) const LONGITUDE: u32 = 2;
 }
 
-pub(crate) mod entry {
+pub(super) mod entry {
     pub(crate) const KEY: u32 = 1;
     pub(crate) const VALUE: u32 = 2;
 }
 
-pub(crate) mod document {
+pub(super) mod document {
     pub(crate) const NAME: u32 = 1;
     pub(crate) const FIELD: u32 = 2;
     pub(crate) const UPDATE_TIME: u32 = 4;
 }
 
-pub(crate) mod query_response {
+pub(super) mod query_response {
     pub(crate) const DOCUMENT: u32 = 1;
     pub(crate) const TRANSACTION: u32 = 2;
     pub(crate) const READ_TIME: u32 = 3;
@@ -41,13 +41,13 @@ pub(crate) mod query_response {
     pub(crate) const METRICS: u32 = 11;
 }
 
-pub(crate) mod get_response {
+pub(super) mod get_response {
     pub(crate) const FOUND: u32 = 1;
     pub(crate) const MISSING: u32 = 2;
     pub(crate) const TRANSACTION: u32 = 3;
 }
 
-pub(crate) mod write {
+pub(super) mod write {
     pub(crate) const UPDATE: u32 = 1;
     pub(crate) const DELETE: u32 = 2;
     pub(crate) const MASK: u32 = 3;
@@ -58,7 +58,7 @@ pub(crate) mod write {
     pub(crate) const PATH: u32 = 1;
 }
 
-pub(crate) mod transform {
+pub(super) mod transform {
     pub(crate) const SERVER_VALUE: u32 = 2;
     pub(crate) const INCREMENT: u32 = 3;
     pub(crate) const MAXIMUM: u32 = 4;
@@ -67,7 +67,7 @@ pub(crate) mod transform {
     pub(crate) const ARRAY_REMOVE: u32 = 7;
 }
 
-pub(crate) mod batch {
+pub(super) mod batch {
     pub(crate) const DATABASE: u32 = 1;
     pub(crate) const WRITE: u32 = 2;
 }

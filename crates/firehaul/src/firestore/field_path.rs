@@ -5,7 +5,7 @@ use std::fmt;
 use super::name::push_field;
 use super::proto::structured_query::FieldReference;
 use crate::Error;
-use crate::record::Quoted;
+use crate::message::Quoted;
 
 const NAME: &str = "__name__";
 
@@ -27,7 +27,7 @@ impl FieldPath {
     pub(super) fn parse(text: &str) -> Result<Self, Error> {
         let names = split_unquoted(text, '.').map(unquote).collect::<Option<_>>();
         names.map(Self).ok_or_else(|| {
-            Error::Usage(format!(
+            Error::usage(format!(
                 "{} is not a field path; join names with dots, and put an unusual name in backticks",
                 Quoted(text)
             ))

@@ -1,12 +1,13 @@
-//! Whether a document that was read by name passes a selection's filters.
+//! A query's filters and projection, applied here to a document that was read by name.
 
 use std::cmp::Ordering;
 
 use super::field_path::FieldPath;
+use super::name;
 use super::proto::structured_query::field_filter::Operator;
-use super::{is_vector, name};
+use super::values::is_vector;
 use crate::record::compare::pairs;
-use crate::record::{Field, Fields, Record, Value};
+use crate::record::{Field, Fields, Record, Value, is_reserved};
 
 /// One filter, with its value as the one field of a record.
 pub(super) struct Condition {
@@ -16,19 +17,20 @@ pub(super) struct Condition {
 }
 
 impl Condition {
+    /// Whether the service can apply it and still give documents in name order.
+    pub(super) fn keeps_name_order(&self) -> bool {
+        use Operator::{ArrayContains, ArrayContainsAny, Equal, In};
+        self.path.is_name()
+            || matches!(self.operator, Equal | In | ArrayContains | ArrayContainsAny)
+    }
+
     /// `root` is what relative references are relative to.
     pub(super) fn holds_for(&self, document: &Record, root: &str) -> bool {
         // A name cannot have changed since the service found that it passed.
         if self.path.is_name() {
             return true;
         }
-        let inside = |value, name: &String| match value {
-            Value::Map(fields) => fields.get(name),
-            _ => None,
-        };
-        let Some(found) = self.path.0.iter().try_fold(Value::Map(document.fields()), inside) else {
-            return false;
-        };
+        let Some(found) = value_at(document, &self.path) else { return false };
         let wanted = self.value.fields().next().expect("it holds the value").value();
         let is_in = |value: &Value<'_>, list: &Value<'_>| match list {
             Value::Array(items) => {
@@ -54,6 +56,41 @@ impl Condition {
                 matches!(&wanted, Value::Array(items) if items.clone().any(|item| is_in(&item.value(), &found)))
             }
             Operator::Unspecified => false,
+        }
+    }
+}
+
+pub(super) fn value_at<'r>(document: &'r Record, path: &FieldPath) -> Option<Value<'r>> {
+    let inside = |value, name: &String| match value {
+        Value::Map(fields) => fields.get(name),
+        _ => None,
+    };
+    path.0.iter().try_fold(Value::Map(document.fields()), inside)
+}
+
+/// The document's name and controls, and what it has at these paths.
+pub(super) fn project(document: &Record, paths: &[FieldPath]) -> Record {
+    let present = paths.iter().filter(|path| !path.is_name() && value_at(document, path).is_some());
+    let mut projected = document.filtered(|field| is_reserved(field.key_bytes()));
+    push_selected(
+        &mut projected,
+        document.fields(),
+        &Vec::from_iter(present.map(|path| &path.0[..])),
+    );
+    projected
+}
+
+fn push_selected(record: &mut Record, fields: Fields<'_>, paths: &[&[String]]) {
+    for field in fields {
+        let inner = paths.iter().filter(|path| path[0] == field.key()).map(|path| &path[1..]);
+        match (&Vec::from_iter(inner)[..], field.value()) {
+            ([], _) => {}
+            (inner @ [[_, ..], ..], Value::Map(fields)) => {
+                record.begin_map(field.key()).expect("it is no deeper than the document");
+                push_selected(record, fields, inner);
+                record.end();
+            }
+            (_, value) => record.push(field.key(), value),
         }
     }
 }

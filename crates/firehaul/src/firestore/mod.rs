@@ -1,13 +1,16 @@
 //! Cloud Firestore.
 
+mod change;
 mod clauses;
+mod compare;
 mod cuts;
 mod encode;
-pub(crate) mod field;
+mod field;
 mod field_path;
 mod get;
 mod matching;
-pub(crate) mod name;
+mod model;
+mod name;
 mod order;
 mod pages;
 mod plan;
@@ -18,6 +21,7 @@ mod values;
 mod walk;
 mod write;
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,14 +29,14 @@ use std::time::Duration;
 pub use googleapis_tonic_google_firestore_v1::google::firestore::v1 as proto;
 use http::HeaderMap;
 
-pub(crate) use self::encode::name_in_write;
-pub use self::reader::{Listed, Reader};
-pub(crate) use self::values::{TRANSFORM_KEYS, is_vector};
-use crate::record::Quoted;
+pub(crate) use self::model::Documents;
+pub use self::reader::Reader;
+use crate::message::{Quoted, message, option};
+pub use crate::read::Listed;
 use crate::transport::{Call, Connection, Service, routing_headers};
 use crate::{Address, Error, Settings, Status, store};
 
-const FIRESTORE: Service =
+pub(crate) const FIRESTORE: Service =
     Service { host: "firestore.googleapis.com", emulator_variable: "FIRESTORE_EMULATOR_HOST" };
 
 /// A Firestore database, opened at its root, a collection or a document. Clones share their connections.
@@ -41,7 +45,7 @@ pub struct Firestore(Arc<Inner>);
 
 struct Inner {
     address: Address,
-    connection: Arc<Connection>,
+    connection: Connection,
     headers: HeaderMap,
     /// `projects/P/databases/D`
     database: String,
@@ -61,22 +65,22 @@ impl Firestore {
     /// Opens a `firestore://` address. The first request connects.
     pub fn open_with(address: Address, settings: &Settings) -> Result<Self, Error> {
         if settings.app_profile.is_some() || settings.create_table {
-            return Err(Error::Usage("--app-profile and --create-table are for Bigtable".into()));
+            return Err(Error::Usage(message!(
+                "{} and {} are for Bigtable",
+                option("app_profile"),
+                option("create_table")
+            )));
         }
         let connection = Connection::new(FIRESTORE, settings)?;
         let address = store::resolve(address, connection.route())?;
-        Self::on(Arc::new(connection), address)
-    }
-
-    fn on(connection: Arc<Connection>, address: Address) -> Result<Self, Error> {
         let Address::Firestore { project, database: id, path } = &address else {
-            return Err(Error::Usage(format!("{address} is not a firestore:// address")));
+            return Err(Error::usage(format!("{address} is not a firestore:// address")));
         };
         let database = format!("projects/{project}/databases/{id}");
         let root = format!("{database}/documents/");
         let (prefix, extent) = match path.as_str() {
             "" => (root.clone(), name::Extent::default()),
-            path => (format!("{root}{path}/"), name::measure(path, 0).map_err(Error::Usage)?),
+            path => (format!("{root}{path}/"), name::measure(path, 0).map_err(Error::usage)?),
         };
         let headers = headers_for(project, id);
         Ok(Self(Arc::new(Inner { address, connection, headers, database, root, prefix, extent })))
@@ -85,19 +89,6 @@ impl Firestore {
     /// The full name of the document at `path` below the address, as raw requests need it.
     pub fn name(&self, path: &str) -> String {
         format!("{}{path}", self.0.prefix).trim_end_matches('/').to_owned()
-    }
-
-    /// `projects/P/databases/D/documents/`
-    pub(crate) fn root(&self) -> &str {
-        &self.0.root
-    }
-
-    pub(crate) fn above_collection(self) -> Self {
-        let mut address = self.0.address.clone();
-        if let (Address::Firestore { path, .. }, 1) = (&mut address, self.0.extent.ids % 2) {
-            path.truncate(path.rfind('/').unwrap_or(0));
-        }
-        Self::on(self.0.connection.clone(), address).expect("the start of a valid path is valid")
     }
 
     /// The full name of the addressed database or document, or of an addressed collection's parent, with its id.
@@ -121,11 +112,17 @@ impl Firestore {
             {
                 target(headers_for(project, id))
             }
-            _ => Err(Error::Usage(format!(
+            _ => Err(Error::usage(format!(
                 "the request is for {}, which does not start with projects/PROJECT/databases/DATABASE",
                 Quoted(resource)
             ))),
         }
+    }
+}
+
+impl fmt::Debug for Firestore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.0.address, self.0.connection.route())
     }
 }
 
@@ -158,9 +155,4 @@ fn is_too_old(status: &Status) -> bool {
 fn headers_for(project: &str, id: &str) -> HeaderMap {
     let database = format!("projects/{project}/databases/{id}");
     routing_headers(&database, &[("project_id", project), ("database_id", id)])
-}
-
-#[cfg(feature = "rehearse")]
-pub(crate) fn route(settings: &Settings) -> Result<crate::Route, Error> {
-    crate::Route::choose(FIRESTORE, settings)
 }

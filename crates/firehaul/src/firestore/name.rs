@@ -1,45 +1,13 @@
 //! Document paths and field paths.
 
-use crate::record::Quoted;
+pub(super) use crate::address::path::{Extent, MAX_ID_BYTES, measure, numeric_id};
+use crate::message::Quoted;
 
-pub(crate) const MAX_ID_BYTES: usize = 1500;
 const MAX_NAME_BYTES: usize = 6 << 10;
 const MAX_COLLECTION_DEPTH: usize = 100;
 
-/// How many ids a path has, and what they add to a document's size.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Extent {
-    pub(crate) ids: usize,
-    pub(crate) size: usize,
-}
-
-/// Checks each id of a path that follows `before` other ids.
-pub(crate) fn measure(path: &str, before: usize) -> Result<Extent, String> {
-    let mut extent = Extent::default();
-    for id in path.as_bytes().split(|&byte| byte == b'/') {
-        let names_document = (before + extent.ids) % 2 == 1;
-        extent.ids += 1;
-        extent.size += id.len() + 1;
-        let fault = match id {
-            b"" => "has an empty id",
-            b"." | b".." => "has `.` or `..` as an id, which Firestore forbids",
-            _ if id.len() > MAX_ID_BYTES => {
-                "has an id of over 1,500 bytes, which Firestore forbids"
-            }
-            _ if !is_reserved(id) => continue,
-            _ if names_document && numeric_id(id).is_some_and(|number| number != 0) => {
-                extent.size = extent.size - (id.len() + 1) + 8;
-                continue;
-            }
-            _ => "has an id of the form `__x__`, which Firestore reserves",
-        };
-        return Err(format!("the path {} {fault}", Quoted(path)));
-    }
-    Ok(extent)
-}
-
 /// Checks a document's path from the end of `parent`, and gives the size of its name.
-pub(crate) fn document_size(parent: Extent, path: &str) -> Result<usize, String> {
+pub(super) fn document_size(parent: Extent, path: &str) -> Result<usize, String> {
     let own = if path.is_empty() { Extent::default() } else { measure(path, parent.ids)? };
     let (ids, size) = (parent.ids + own.ids, parent.size + own.size + 16);
     let fault = match ids {
@@ -54,25 +22,15 @@ pub(crate) fn document_size(parent: Extent, path: &str) -> Result<usize, String>
 
 /// Splits `projects/P/databases/D/documents/PATH` after `documents/`. A path from the root has an even number
 /// of parts and a full name an odd number, so a collection called `projects` cannot be taken for one.
-pub(crate) fn split_full_name(name: &str) -> Option<(&str, &str)> {
+pub(super) fn split_full_name(name: &str) -> Option<(&str, &str)> {
     let mut parts = name.strip_prefix("projects/")?.splitn(5, '/');
     let (Some("databases"), Some("documents")) = (parts.nth(1), parts.nth(1)) else { return None };
     let path = parts.next().filter(|path| path.matches('/').count() % 2 == 1)?;
     Some(name.split_at(name.len() - path.len()))
 }
 
-#[inline]
-pub(crate) fn is_reserved(name: &[u8]) -> bool {
-    matches!(name, [b'_', b'_', .., b'_', b'_'])
-}
-
-/// The number in an id that Datastore assigned, `__id7__`.
-pub(crate) fn numeric_id(id: &[u8]) -> Option<i64> {
-    str::from_utf8(id.strip_prefix(b"__id")?.strip_suffix(b"__")?).ok()?.parse().ok()
-}
-
 /// The service's order of names: id by id, with numeric ids by value and before all others.
-pub(crate) fn compare(left: &str, right: &str) -> std::cmp::Ordering {
+pub(super) fn compare(left: &str, right: &str) -> std::cmp::Ordering {
     fn ids(name: &str) -> impl Iterator<Item = Result<i64, &str>> {
         name.split('/').map(|id| numeric_id(id.as_bytes()).ok_or(id))
     }
@@ -80,18 +38,18 @@ pub(crate) fn compare(left: &str, right: &str) -> std::cmp::Ordering {
 }
 
 /// Puts names in that order, each once.
-pub(crate) fn sort(names: &mut Vec<String>) {
+pub(super) fn sort(names: &mut Vec<String>) {
     names.sort_by(|left, right| compare(left, right));
     names.dedup();
 }
 
 /// The least name that a document of this collection can have.
-pub(crate) fn first_in(parent: &str, collection: &str) -> String {
+pub(super) fn first_in(parent: &str, collection: &str) -> String {
     format!("{parent}/{collection}/__id{}__", i64::MIN)
 }
 
 /// The least id after a collection's that is not too long.
-pub(crate) fn next_id(id: &str) -> String {
+pub(super) fn next_id(id: &str) -> String {
     let raised = id.char_indices().rev().filter_map(|(index, last)| {
         let next = (last..=char::MAX).skip(1).find(|&next| next != '/')?;
         Some(format!("{}{next}", &id[..index]))
@@ -104,7 +62,7 @@ pub(crate) fn next_id(id: &str) -> String {
 }
 
 /// Appends one field's name to a field path, quoted unless it is a plain word.
-pub(crate) fn push_field(path: &mut Vec<u8>, name: &[u8]) {
+pub(super) fn push_field(path: &mut Vec<u8>, name: &[u8]) {
     if !path.is_empty() {
         path.push(b'.');
     }

@@ -11,6 +11,7 @@ use super::proto::{self, StructuredQuery, run_query_request};
 use super::walk::Shape;
 use super::{Firestore, Reader, name};
 use crate::Error;
+use crate::message::{message, option};
 use crate::read::Selection;
 
 pub(super) struct Plan {
@@ -22,6 +23,8 @@ pub(super) struct Plan {
     is_group: bool,
     pub(super) is_by_name: bool,
     pub(super) conditions: Vec<Condition>,
+    /// The query leaves out a document that lacks one of these.
+    pub(super) ordered_by: Vec<FieldPath>,
 }
 
 impl Plan {
@@ -35,20 +38,25 @@ impl Plan {
         let is_ordered = !selection.order_by.is_empty() || selection.limit.is_some();
         let is_query = is_ordered || selection.group || !selection.filters.is_empty();
         if is_query && collection.is_none() {
-            return Err(Error::Usage(
-                "--where, --order-by, --limit and --group need an address that ends with a collection".into(),
-            ));
+            return Err(Error::Usage(message!(
+                "{}, {}, {} and {} need an address that ends with a collection",
+                option("where"),
+                option("order_by"),
+                option("limit"),
+                option("group")
+            )));
         }
         let filters = selection.filters.iter().map(|text| clauses::filter(text, shape));
         let (conditions, filters): (Vec<Condition>, _) = filters.collect::<Result<_, _>>()?;
         let limit = selection.limit.map(i32::try_from).transpose();
-        let limit = limit
-            .map_err(|_| Error::Usage("Firestore takes a limit of at most 2,147,483,647".into()))?;
+        let limit =
+            limit.map_err(|_| Error::usage("Firestore takes a limit of at most 2,147,483,647"))?;
         let fields = Vec::from_iter(fields.iter().map(FieldPath::reference));
+        let order = clauses::order(&selection.order_by)?;
         let mut query = StructuredQuery {
             select: (!fields.is_empty()).then_some(Projection { fields }),
             r#where: all_of(filters),
-            order_by: spell(&clauses::order(&selection.order_by)?),
+            order_by: spell(&order),
             limit,
             ..Default::default()
         };
@@ -74,7 +82,16 @@ impl Plan {
         }
         let is_empty = limit == Some(0) || (is_document && selection.shallow);
         let rest = (!is_empty).then(|| (parent.into(), query));
-        Ok(Self { own, rest, can_cut, is_group: selection.group, is_by_name, conditions })
+        let ordered_by = order.into_iter().map(|(path, _)| path).collect();
+        Ok(Self {
+            own,
+            rest,
+            can_cut,
+            is_group: selection.group,
+            is_by_name,
+            conditions,
+            ordered_by,
+        })
     }
 
     /// About `wanted` requests, or fewer, in name order.

@@ -79,7 +79,7 @@ impl<'a> Response<'a> {
 impl Query {
     pub(super) fn new(target: Target, mut request: RunQueryRequest) -> Result<Self, Error> {
         let Some(QueryType::StructuredQuery(mut query)) = request.query_type.take() else {
-            return Err(Error::Usage("the request holds no query".into()));
+            return Err(Error::usage("the request holds no query"));
         };
         // An empty projection means every field, but Google's emulator takes it to mean none.
         query.select.take_if(|select| select.fields.is_empty());

@@ -1,5 +1,6 @@
 //! The service's five reads, as streams that survive broken calls.
 
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,7 +22,7 @@ use super::proto::{
 use super::query::Query;
 use super::{Firestore, is_too_old, name};
 use crate::Error;
-use crate::read::{Cursor, Pace, Resumable};
+use crate::read::{Cursor, Listed, Pace, Resumable};
 use crate::store::Store;
 use crate::wire::Malformed;
 
@@ -53,19 +54,19 @@ pub struct Reader {
     pub(super) read_time: Option<Timestamp>,
 }
 
-/// A collection or a document that [`Reader::list`] found.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed {
-    /// The last part of its path.
-    pub id: String,
-    /// Whether it is a document that does not exist, but has something under it.
-    pub missing: bool,
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("store", &self.store)
+            .field("read_time", &self.read_time)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Firestore {
     /// Checks the options, and gives a reader that keeps to them. Nothing is read yet.
     pub fn reader(&self, qos: &QosBuilder) -> Result<Reader, Error> {
-        let pace = Pace::new(qos.build(&self.profile())?, Store::address(self));
+        let pace = Pace::new(qos, self.profile(), Store::address(self))?;
         Ok(Reader { store: self.clone(), pace, read_time: None })
     }
 }
@@ -103,7 +104,7 @@ impl Reader {
             let Some(partition_query_request::QueryType::StructuredQuery(query)) =
                 &mut request.query_type
             else {
-                return Err(Error::Usage("the request holds no query".into()));
+                return Err(Error::usage("the request holds no query"));
             };
             if query.order_by.is_empty() {
                 query.order_by = by_name();

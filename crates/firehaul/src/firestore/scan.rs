@@ -1,12 +1,14 @@
 //! A selection of documents as records.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use prost::Message;
+use prost_types::Timestamp;
 use tokio::sync::OnceCell;
 use tonic::Code;
 
@@ -14,13 +16,14 @@ use super::field_path::FieldPath;
 use super::get::Answer;
 use super::name::{self, Extent};
 use super::plan::Plan;
+use super::proto::run_query_request::ConsistencySelector;
 use super::query::{Query, Response};
 use super::reader::{advise, malformed};
 use super::walk::Shape;
-use super::{Firestore, Reader, clauses, proto};
-use crate::read::{Batch, Cursor, Found, Pace, Part, Records, Scanner, Selection, Snapshot};
-use crate::record::{Invalid, Quoted, Record};
-use crate::wire::Malformed;
+use super::{Firestore, Reader, change, clauses, is_too_old, matching, proto};
+use crate::message::{Quoted, message, option};
+use crate::read::{Batch, Cursor, Found, Pace, Part, Scanner, Selection, Snapshot};
+use crate::record::{Block, Invalid, Record, Unparsed};
 use crate::{Error, Status};
 
 /// Even with names of the greatest length, a request for this many is well within the service's 10 MiB.
@@ -47,10 +50,10 @@ pub(super) fn scanner(
         true => vec![FieldPath::name()],
         false => clauses::fields(&selection.select)?,
     };
-    Ok(Arc::new(Documents(Arc::new(Source {
+    Ok(Arc::new(DocumentScan(Arc::new(Source {
         plan: Plan::new(store, selection, &shape, &fields)?,
         reader: Reader { store: store.clone(), pace: pace.clone(), read_time: None },
-        at: selection.at,
+        selection: selection.clone(),
         pinned: OnceCell::new(),
         shape: Arc::new(shape),
         fields,
@@ -58,15 +61,24 @@ pub(super) fn scanner(
 }
 
 fn for_bigtable() -> Error {
-    Error::Usage("--prefix, --start, --end, --family and --latest are for Bigtable".into())
+    let [prefix, start, end, family, latest] =
+        ["prefix", "start", "end", "family", "latest"].map(option);
+    Error::Usage(message!(
+        "{}, {}, {}, {} and {} are for Bigtable",
+        prefix,
+        start,
+        end,
+        family,
+        latest
+    ))
 }
 
-struct Documents(Arc<Source>);
+struct DocumentScan(Arc<Source>);
 
 struct Source {
     plan: Plan,
     reader: Reader,
-    at: Option<Snapshot>,
+    selection: Selection,
     pinned: OnceCell<Reader>,
     shape: Arc<Shape>,
     fields: Vec<FieldPath>,
@@ -75,7 +87,7 @@ struct Source {
 impl Source {
     /// The reader for the selection's time, which is asked for once.
     async fn pinned(&self) -> Result<&Reader, Error> {
-        let pin = async || match self.at {
+        let pin = async || match self.selection.at {
             None => Ok(self.reader.clone()),
             Some(Snapshot::At(time)) => Ok(self.reader.at(time)),
             Some(Snapshot::Now) => Ok(self.reader.at(self.reader.now().await?)),
@@ -97,7 +109,7 @@ impl Source {
             name::document_size(parent.clone()?, &path).map(|_| path)
         };
         let mut paths: Vec<_> =
-            keys.into_iter().map(path).collect::<Result<_, _>>().map_err(Error::Usage)?;
+            keys.into_iter().map(path).collect::<Result<_, _>>().map_err(Error::usage)?;
         paths.sort_unstable();
         paths.dedup();
         Ok(paths)
@@ -123,27 +135,15 @@ impl Source {
         };
         let records = answer.document.into_iter().map(record).collect::<Result<_, _>>();
         let answer = self.shape.key(answer.name).and_then(|key| Ok((key.into(), records?)));
-        answer.map_err(|invalid| Error::Service(unreadable(invalid)))
+        answer.map_err(|invalid| Error::Service(Status::new(Code::Internal, invalid)))
     }
 }
 
-impl Scanner for Documents {
-    fn may_repeat(&self) -> bool {
-        !self.0.plan.is_by_name
-    }
-
-    fn still_picks(&self, record: &Record) -> bool {
-        self.0
-            .plan
-            .conditions
-            .iter()
-            .all(|condition| condition.holds_for(record, &self.0.shape.root))
-    }
-
+impl Scanner for DocumentScan {
     fn plan(&self, wanted: usize) -> BoxFuture<'_, Result<Vec<Part>, Error>> {
         let parts = async move {
             let requests = self.0.plan.requests(self.0.pinned().await?, wanted).await?;
-            Ok(requests.iter().map(|request| Part(request.encode_to_vec())).collect())
+            Ok(requests.iter().map(Part::of).collect())
         };
         parts.boxed()
     }
@@ -153,13 +153,13 @@ impl Scanner for Documents {
         let request = proto::RunQueryRequest::decode(&part.0[..]).ok();
         let query = request
             .filter(|request| request.query_type.is_some())
-            .ok_or_else(|| Error::Usage("that is not a part of a scan of Firestore".into()))
+            .ok_or_else(|| Error::usage("that is not a part of a scan of Firestore"))
             .and_then(|request| reader.query(request));
         let next = async |(mut cursor, shape): (Cursor<Query>, Arc<Shape>)| {
             let Some(responses) = cursor.next().await.map_err(advise)? else { return Ok(None) };
             let batch = Batch {
-                records: Box::new(Run { responses, shape: shape.clone() }),
-                rest: cursor.read.rest().map(|request| Part(request.encode_to_vec())),
+                block: Box::new(Run { responses, shape: shape.clone() }),
+                rest: cursor.read.rest().map(|request| Part::of(&request)),
             };
             Ok(Some((batch, (cursor, shape))))
         };
@@ -185,6 +185,67 @@ impl Scanner for Documents {
         };
         answers.try_flatten_stream().boxed()
     }
+
+    fn is_in_key_order(&self) -> bool {
+        self.0.plan.is_by_name
+    }
+
+    fn superset_in_key_order(&self) -> Option<Selection> {
+        let Source { plan, selection, .. } = &*self.0;
+        let kept = selection.filters.iter().zip(&plan.conditions);
+        let kept = kept.filter(|(_, condition)| condition.keeps_name_order());
+        (selection.order_by.is_empty() && selection.limit.is_none()).then(|| Selection {
+            filters: kept.map(|(text, _)| text.clone()).collect(),
+            select: plan.conditions.iter().map(|condition| condition.path.to_string()).collect(),
+            keys_only: false,
+            ..selection.clone()
+        })
+    }
+
+    fn picks(&self, record: &Record) -> bool {
+        let Source { plan, shape, .. } = &*self.0;
+        plan.conditions.iter().all(|condition| condition.holds_for(record, &shape.root))
+            && plan.ordered_by.iter().all(|path| matching::value_at(record, path).is_some())
+    }
+
+    fn project(&self, record: Record) -> Record {
+        if self.0.fields.is_empty() { record } else { matching::project(&record, &self.0.fields) }
+    }
+
+    fn now(&self) -> BoxFuture<'_, Result<Timestamp, Error>> {
+        self.0.reader.now().boxed()
+    }
+
+    fn snapshot_of(&self, part: &Part) -> Option<Timestamp> {
+        match proto::RunQueryRequest::decode(&*part.0).ok()?.consistency_selector? {
+            ConsistencySelector::ReadTime(time) => Some(time),
+            _ => None,
+        }
+    }
+
+    fn has_expired(&self, status: &Status) -> bool {
+        is_too_old(status)
+    }
+
+    fn previous<'a>(
+        &'a self,
+        record: &'a Record,
+        since: u64,
+    ) -> BoxFuture<'a, Result<Option<Record>, Error>> {
+        let previous = async move {
+            if change::version(record) <= since {
+                return Ok(None);
+            }
+            let just_before = change::update_time(record) - Duration::from_micros(1);
+            let request = self.0.get_request(&self.0.paths(vec![record.stored_key().into()])?);
+            match self.0.reader.at(just_before.into()).get(request).try_collect::<Vec<_>>().await {
+                Ok(answers) => Ok(self.0.answer(answers.first().ok_or_else(malformed)?)?.1.pop()),
+                Err(Error::Service(status)) if is_too_old(&status) => Ok(None),
+                Err(error) => Err(error),
+            }
+        };
+        previous.boxed()
+    }
 }
 
 /// Responses to a query, each with a document.
@@ -193,22 +254,25 @@ struct Run {
     shape: Arc<Shape>,
 }
 
-impl Records for Run {
+impl Block for Run {
     fn count(&self) -> u64 {
         self.responses.len() as u64
     }
 
-    fn decode(&self, record: &mut Record, each: &mut dyn FnMut(&Record)) -> Result<(), Status> {
-        let mut walker = self.shape.walker();
-        for response in &self.responses {
-            let document = Response::of(response)?.document.ok_or(Malformed)?;
-            walker.fill(document, record).map_err(unreadable)?;
-            each(record);
-        }
-        Ok(())
+    fn size(&self) -> Option<usize> {
+        Some(self.responses.iter().map(Bytes::len).sum())
     }
-}
 
-fn unreadable(invalid: Invalid) -> Status {
-    Status::new(Code::Internal, invalid.to_string())
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        let (mut walker, mut record) = (self.shape.walker(), Record::new());
+        for response in &self.responses {
+            let document = Response::of(response).ok().and_then(|response| response.document);
+            let filled = match document {
+                Some(document) => walker.fill(document, &mut record),
+                None => Err(Invalid::new("the service's reply holds no document")),
+            };
+            let unparsed = |cause| Unparsed { text: response.to_vec(), cause };
+            each(0, filled.map(|()| &record).map_err(unparsed));
+        }
+    }
 }

@@ -4,7 +4,7 @@ use prost::encoding::message;
 
 use super::field::{entry, geo, value};
 use super::name::{self, Extent, MAX_ID_BYTES};
-use crate::record::{Field, Fields, Invalid, Value};
+use crate::record::{Field, Fields, Invalid, Value, is_reserved};
 use crate::wire::Put;
 
 const MAX_VALUE_BYTES: usize = (1 << 20) - 89;
@@ -26,7 +26,7 @@ const TYPE_KEYS: [&str; 9] = [
     "__max__",
 ];
 
-pub(crate) const TRANSFORM_KEYS: [&str; 7] = [
+pub(super) const TRANSFORM_KEYS: [&str; 7] = [
     "__increment__",
     "__maximum__",
     "__minimum__",
@@ -42,11 +42,11 @@ pub(super) fn is_typed_map(fields: &Fields<'_>) -> bool {
     fields
         .clone()
         .take(2)
-        .any(|field| name::is_reserved(field.key_bytes()) && TYPE_KEYS.contains(&field.key()))
+        .any(|field| is_reserved(field.key_bytes()) && TYPE_KEYS.contains(&field.key()))
 }
 
 #[inline]
-pub(crate) fn is_vector(fields: &Fields<'_>) -> bool {
+pub(super) fn is_vector(fields: &Fields<'_>) -> bool {
     is_typed_map(fields) && matches!(fields.get("__type__"), Some(Value::Str("__vector__")))
 }
 
@@ -64,10 +64,7 @@ impl Depth {
     #[inline]
     pub(super) fn named(self, field: Field<'_>) -> Result<Self, Invalid> {
         let key = field.key_bytes();
-        if key.is_empty()
-            || self.path_len as usize + key.len() > MAX_ID_BYTES
-            || name::is_reserved(key)
-        {
+        if key.is_empty() || self.path_len as usize + key.len() > MAX_ID_BYTES || is_reserved(key) {
             return Err(bad_name(field));
         }
         Ok(Self { path_len: self.path_len + key.len() as u32 + 1, ..self })
@@ -279,7 +276,7 @@ fn bad_name(field: Field<'_>) -> Invalid {
     field.invalid(match field.key() {
         "" => "has an empty name, which Firestore forbids; rename it",
         key if TRANSFORM_KEYS.contains(&key) => "is a transform, which must be a field's whole value and outside any array",
-        key if name::is_reserved(key.as_bytes()) => "has a name of the form `__x__`, which Firestore reserves and which is no tag here; rename it",
+        key if is_reserved(key.as_bytes()) => "has a name of the form `__x__`, which Firestore reserves and which is no tag here; rename it",
         _ => "has a path of over 1,500 bytes, which Firestore forbids; shorten its name",
     })
 }

@@ -5,7 +5,8 @@ use prost_types::Timestamp;
 
 use super::field::{document, entry, value};
 use super::{Firestore, proto};
-use crate::record::{Invalid, Quoted, Record, Value};
+use crate::message::Quoted;
+use crate::record::{Invalid, Record, Value};
 use crate::wire::{Malformed, Wire, next_field};
 
 impl Firestore {

@@ -1,21 +1,26 @@
 //! BatchWrite.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use firehaul_qos::{Profile, Reply, Verdict, Verdicts};
+use firehaul_qos::{Profile, QosBuilder, Reply, Verdict, Verdicts};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use googleapis_tonic_google_rpc::google::rpc;
 use http::HeaderMap;
 
-use super::Firestore;
+use super::encode::PROTOCOL;
 use super::field::batch;
-use crate::read::{Pace, Scanner, Selection};
+use super::{Documents, Firestore, proto};
+use crate::read::{Listed, Pace, Scanner, Selection};
 use crate::record::{Invalid, Record};
-use crate::store::{Answer, Request, Store, no_status, verdict_of_entry};
+use crate::store::{
+    Answer, Encoder, Model, Prepared, Request, Store, Writable, no_status, verdict_of_entry,
+};
 use crate::transport::{Call, Fault, Route, retry_delay};
 use crate::wire::Put;
-use crate::writer::{Draft, Head, Write};
+use crate::write::{Encoded, Failure, Head, Write};
 use crate::{Address, Error, Status};
 
 const BATCH_WRITE: &str = "/google.firestore.v1.Firestore/BatchWrite";
@@ -65,20 +70,19 @@ impl Store for Firestore {
         self.0.connection.route()
     }
 
-    fn profile(&self) -> Profile {
-        Profile { ramp_up: !self.route().is_emulator(), ..Profile::default() }
+    fn profile_on(&self, route: &Route) -> Profile {
+        Profile { ramp_up: !route.is_emulator(), ..Profile::default() }
     }
 
-    fn max_record_size(&self) -> usize {
-        // JSON takes up to six bytes for each of a document's million, and may be spaced out.
-        16 << 20
+    fn model(&self) -> Arc<dyn Model> {
+        Arc::new(Documents { root: self.0.root.clone(), path: self.0.address.split().1 })
     }
 
     fn connect(&self) -> BoxFuture<'_, Result<(), Status>> {
         self.0.connection.make_contact(&self.0.headers).boxed()
     }
 
-    fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Draft, Invalid> {
+    fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Encoded, Invalid> {
         self.encode_record(record, head)
     }
 
@@ -86,7 +90,7 @@ impl Store for Firestore {
         body.put_bytes(batch::DATABASE, self.0.database.as_bytes());
     }
 
-    fn add_entry(&self, writes: &[&Write], body: &mut Vec<u8>) {
+    fn add_entry(&self, writes: &[&Write], _: SystemTime, body: &mut Vec<u8>) {
         writes.iter().for_each(|write| body.put_bytes(batch::WRITE, write.encoded()));
     }
 
@@ -94,7 +98,28 @@ impl Store for Firestore {
         super::scan::scanner(self, selection, pace)
     }
 
+    fn list(&self, qos: &QosBuilder) -> Result<BoxStream<'static, Result<Listed, Error>>, Error> {
+        Ok(self.reader(qos)?.list())
+    }
+
     fn send(&self, request: Request) -> BoxFuture<'_, Answer> {
         self.batch_write(request).map(|answer| answer.unwrap_or_else(Answer::of_fault)).boxed()
+    }
+}
+
+impl Writable for proto::Write {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        let checked = match encoder.store_as::<Firestore>() {
+            Some(store) => store.encode_proto(&self),
+            None => Err(Invalid::new("a Firestore write cannot go to Bigtable")),
+        };
+        Prepared::raw(checked, &self, &PROTOCOL)
+    }
+}
+
+impl Failure {
+    /// The write as Firestore was sent it.
+    pub fn firestore_write(&self) -> Option<proto::Write> {
+        self.decode(&PROTOCOL)
     }
 }

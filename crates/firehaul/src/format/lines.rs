@@ -4,7 +4,8 @@ use std::io::{self, Read};
 
 use memchr::{memchr, memchr_iter, memrchr};
 
-use super::{Block, Blocks, Stream, Unparsed};
+use super::{Block, Blocks, Stream, Unparsed, malformed};
+use crate::record::json::not_lines;
 use crate::record::{Invalid, Record};
 
 /// The buffer starts small, since there may be thousands of small files.
@@ -17,6 +18,11 @@ pub(super) const KEPT_OF_LONG_LINE: usize = 1024;
 /// A line of more than `max_line` bytes is refused without being held.
 pub(super) fn blocks(text: Stream, max_line: usize) -> Blocks {
     Box::new(Splitter::new(text, max_line))
+}
+
+pub(super) fn encode(record: &Record, out: &mut Vec<u8>) {
+    record.write_json(out);
+    out.push(b'\n');
 }
 
 /// Cuts text into blocks of whole lines. Each read that ends a line ends a block, so a slow pipe holds nothing back.
@@ -115,12 +121,12 @@ impl<R: Read> Iterator for Splitter<R> {
 /// Read by lines, such a file would give some of its inner objects as if they were records.
 fn refuse_indented_json(start: &[u8]) -> io::Result<()> {
     let first_line = start.trim_ascii_start().split(|&byte| byte == b'\n').next();
-    let cause = match first_line.unwrap_or_default().trim_ascii_end() {
-        b"[" | b"[{" => super::json::ARRAY,
-        b"{" => "pretty-printed JSON, not JSON Lines; give --format json",
+    let kind = match first_line.unwrap_or_default().trim_ascii_end() {
+        b"[" | b"[{" => "a JSON array",
+        b"{" => "pretty-printed JSON",
         _ => return Ok(()),
     };
-    Err(io::Error::new(io::ErrorKind::InvalidData, cause))
+    Err(malformed(not_lines(kind)))
 }
 
 struct Lines {

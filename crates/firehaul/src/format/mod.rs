@@ -1,17 +1,16 @@
 //! File formats. None of them knows a store or a connection.
 //!
-//! A format is a variant of [`Format`] and a row of [`FORMATS`]. Its reader turns a [`Source`] into [`Blocks`], and
+//! A format is a variant of [`Format`] and a row of [`FORMATS`]. Its reader turns an [`InputFile`] into [`Blocks`], and
 //! its writer turns a [`Spool`] into bytes.
 
 pub(crate) mod compression;
 mod csv;
-pub(crate) mod json;
+mod input;
 mod json_file;
 mod lines;
 mod managed;
 #[cfg(feature = "parquet")]
 mod parquet;
-mod source;
 mod spool;
 
 use std::io::{self, Write};
@@ -24,9 +23,10 @@ use serde::{Deserialize, Serialize};
 
 use self::compression::Compression;
 pub use self::csv::{CsvOptions, DateOrder, Decimal, Totals};
-pub(crate) use self::source::{Content, Source, Stream};
+pub(crate) use self::input::{Content, Destination, InputFile, Stream};
 pub(crate) use self::spool::Spool;
-use crate::record::{Invalid, Record};
+use crate::message::Message;
+use crate::record::{Block, Record, Unparsed};
 
 /// How a file holds records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,29 +56,29 @@ const FORMATS: &[Spec] = &[
     Spec {
         format: Format::Jsonl,
         endings: &[".jsonl", ".ndjson"],
-        read: |source| Ok(lines::blocks(source.text()?, source.max_record)),
-        write: Writing::Direct,
+        read: |source| Ok(lines::blocks(source.text()?, source.max_record())),
+        write: Some(Writing { encode: lines::encode, convert: None }),
         owns_folder: false,
     },
     Spec {
         format: Format::Csv,
         endings: &[".csv"],
         read: |source| csv::read(source, b','),
-        write: Writing::Converted(|spool, output| csv::write(spool, output, b',')),
+        write: Writing::spooled(|spool, output| csv::write(spool, output, b',')),
         owns_folder: false,
     },
     Spec {
         format: Format::Tsv,
         endings: &[".tsv", ".tab"],
         read: |source| csv::read(source, b'\t'),
-        write: Writing::Converted(|spool, output| csv::write(spool, output, b'\t')),
+        write: Writing::spooled(|spool, output| csv::write(spool, output, b'\t')),
         owns_folder: false,
     },
     Spec {
         format: Format::Managed,
         endings: managed::ENDINGS,
         read: managed::read,
-        write: Writing::Never,
+        write: None,
         owns_folder: true,
     },
     #[cfg(feature = "parquet")]
@@ -86,21 +86,21 @@ const FORMATS: &[Spec] = &[
         format: Format::Parquet,
         endings: &[".parquet"],
         read: parquet::blocks,
-        write: Writing::Converted(parquet::convert),
+        write: Writing::spooled(parquet::convert),
         owns_folder: false,
     },
     Spec {
         format: Format::Json,
         endings: &[".json"],
         read: json_file::read,
-        write: Writing::Converted(json_file::write),
+        write: Some(Writing { encode: lines::encode, convert: Some(json_file::write) }),
         owns_folder: false,
     },
     Spec {
         format: Format::NodeJson,
         endings: &[],
         read: json_file::read_node,
-        write: Writing::Never,
+        write: None,
         owns_folder: false,
     },
 ];
@@ -110,19 +110,25 @@ struct Spec {
     /// How the names of its files end, in lower case. The longest ending that fits a name wins.
     endings: &'static [&'static str],
     /// Runs on a thread that may block. A resume counts on the same input giving the same records in the same order.
-    read: fn(Source) -> io::Result<Blocks>,
-    write: Writing,
+    read: fn(InputFile) -> io::Result<Blocks>,
+    /// Absent for a format that is only read.
+    write: Option<Writing>,
     /// Whether such a file stands for everything in its folder, as the index of a dump does.
     owns_folder: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Writing {
-    /// As the records come.
-    Direct,
-    /// Once they have all come.
-    Converted(Convert),
-    Never,
+pub(crate) struct Writing {
+    /// Appends a record to the output or, if there is a conversion, to the spool. It runs on any thread.
+    pub(crate) encode: fn(&Record, &mut Vec<u8>),
+    /// For a format that can be written only once all the records have come.
+    pub(crate) convert: Option<Convert>,
+}
+
+impl Writing {
+    const fn spooled(convert: Convert) -> Option<Self> {
+        Some(Self { encode: Spool::encode, convert: Some(convert) })
+    }
 }
 
 pub(crate) type Convert = fn(&Spool, &mut (dyn Write + Send)) -> io::Result<()>;
@@ -145,12 +151,8 @@ impl Format {
         FORMATS.iter().find(|spec| spec.format == self).expect("every format has a row")
     }
 
-    pub(crate) fn read(self, source: Source) -> io::Result<Blocks> {
-        (self.spec().read)(source)
-    }
-
-    pub(crate) fn writing(self) -> Writing {
-        self.spec().write
+    pub(crate) fn can_be_written(self) -> bool {
+        self.spec().write.is_some()
     }
 
     pub(crate) fn owns_folder(self) -> bool {
@@ -179,46 +181,53 @@ pub struct FormatOptions {
     /// For CSV and TSV.
     #[cfg_attr(feature = "clap", command(flatten))]
     pub csv: CsvOptions,
+    /// Whether the file is a job's own, and holds a [`Spool`].
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(skip)]
+    is_spool: bool,
 }
 
 impl FormatOptions {
+    pub(crate) fn spool() -> Self {
+        Self { is_spool: true, ..Self::default() }
+    }
+
+    pub(crate) fn read(&self, file: InputFile) -> io::Result<Blocks> {
+        match self.is_spool {
+            true => Ok(spool::blocks(file.stream()?)),
+            false => (self.format_of(file.name()).spec().read)(file),
+        }
+    }
+
+    pub(crate) fn writing(&self, name: &Path) -> Option<Writing> {
+        match self.is_spool {
+            true => Some(Writing { encode: Spool::encode, convert: None }),
+            false => self.format_of(name).spec().write,
+        }
+    }
+
+    /// Whether a file of this name is CSV or TSV.
+    pub(crate) fn is_csv(&self, name: &Path) -> bool {
+        matches!(self.format_of(name), Format::Csv | Format::Tsv)
+    }
+
     pub(crate) fn format_of(&self, name: &Path) -> Format {
         self.format.or_else(|| Format::of(name)).unwrap_or_default()
     }
 }
 
 /// Hears what the user should know and is no error, such as the types found in a file or the files skipped.
-pub type NoteListener = Arc<dyn Fn(&str) + Send + Sync>;
-
-/// A run of records, cut from the input but not yet parsed, so that parsing can use every core.
-pub(crate) trait Block: Send {
-    /// How many times [`decode`](Self::decode) calls back.
-    fn count(&self) -> u64;
-
-    /// About how many bytes it holds, where that is known. Small blocks are decoded together.
-    fn size(&self) -> Option<usize> {
-        None
-    }
-
-    /// Gives each record with its line number or, where there are no lines, its number. Both count from 1.
-    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>));
-}
-
-/// Input that is not a record.
-pub(crate) struct Unparsed {
-    pub(crate) text: Vec<u8>,
-    pub(crate) cause: Invalid,
-}
+pub(crate) type NoteListener = Arc<dyn Fn(Message) + Send + Sync>;
 
 /// An error ends the input, and stops the job.
 pub(crate) type Blocks = Box<dyn Iterator<Item = io::Result<Box<dyn Block>>> + Send>;
 
 /// What is wrong with a file as a whole. The job adds the file's name.
-pub(crate) fn malformed(cause: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+pub(crate) fn malformed(cause: impl Into<Message>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.into())
 }
 
 /// An option that does not fit the file. The job ends with [`Error::Usage`](crate::Error::Usage).
-pub(crate) fn misused(cause: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, crate::Error::Usage(cause.to_string()))
+pub(crate) fn misused(cause: impl Into<Message>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, crate::Error::usage(cause))
 }

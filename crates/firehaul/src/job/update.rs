@@ -1,253 +1,146 @@
-//! The backfill: a filter applied to each record in place.
+//! The backfill: a transform applied to each record in place.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use firehaul_qos::Safety;
-use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
-use super::transfer::{Step, Transfer};
-use super::{Monitor, NoteListener, Options};
-use crate::firestore::name::is_reserved;
-use crate::read::key_text;
-use crate::record::compare::{describe, first_difference, pairs};
-use crate::record::{Field, Fields, Invalid, Quoted};
-use crate::writer::{Encoder, Stamp};
-use crate::{Database, Error, Filter, Prepared, Record, Selection, Summary, Value};
+use super::{End, Monitor, Options, Report, StoreSource, describe};
+use crate::message::{Quoted, message, option};
+use crate::pipeline::{Effect, Emitter, Parts, SharedTransform, Transform};
+use crate::record::compare::{self, FieldDifference, changes, data, first_difference};
+use crate::record::{Piece, is_reserved};
+use crate::store::Model;
+use crate::{Error, Field, Invalid, Record, Rules, Selection};
 
 /// How many records' changes a rehearsal shows, and how many of each one's.
 const SHOWN: usize = 5;
 
-/// Applies `filter` to each record that `selection` picks, and writes only the fields that it changes.
+/// Applies a transform to each record that a selection picks, and writes only the fields that it changes.
 ///
 /// On Firestore each write is conditional on the version that was read; if another write came first, the document is
-/// read again and the filter applied to that. The filter never takes effect twice on one record: where that
-/// cannot be known, the record ends in doubt. On Bigtable the filter sees each column's newest value.
-pub async fn update(
-    database: Database,
-    selection: &Selection,
-    filter: Filter,
-    options: &Options,
-    monitor: &Monitor,
-) -> Result<Summary, Error> {
-    if !selection.select.is_empty() || selection.at.is_some() {
-        return Err(Error::Usage(
-            "update reads whole documents as they are now, so it does not take --select or --at"
-                .into(),
-        ));
+/// read again and the transform applied to that. It never takes effect twice on one record: where that cannot be
+/// known, the record ends in doubt. On Bigtable the transform sees each column's newest value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Update {
+    /// The store, and what to change of it.
+    pub from: StoreSource,
+    /// Gives each record as it should be, or nothing to leave it alone.
+    #[serde(rename = "jq")]
+    pub transform: SharedTransform,
+    /// Reads the real data, and writes to an embedded sandbox. See [`StoreTarget::rehearse`](super::StoreTarget::rehearse).
+    #[serde(default)]
+    pub rehearse: bool,
+}
+
+impl Update {
+    /// One that writes for real.
+    pub fn new(from: StoreSource, transform: impl Into<SharedTransform>) -> Self {
+        Self { from, transform: transform.into(), rehearse: false }
     }
-    let is_table = matches!(database, Database::Bigtable(_));
-    let preview = options.on_note.clone().filter(|_| options.rehearsal.is_some());
-    let options = Options { jq: Some(filter.clone()), ..options.clone() };
-    let transfer = Transfer {
-        command: "update",
-        source: database.clone(),
-        target: database,
-        selection: selection.clone(),
-        reading: Selection {
-            with_update_time: true,
-            keys_only: false,
-            latest: is_table || selection.latest,
-            ..selection.clone()
-        },
-        step: Arc::new(Change { filter, is_table, preview, shown: 0.into() }),
-        is_computed: true,
-        is_conditional: true,
-        backup: None,
-    };
-    transfer.run(&options, monitor).await
-}
 
-struct Change {
-    filter: Filter,
-    is_table: bool,
-    preview: Option<NoteListener>,
-    shown: AtomicUsize,
-}
+    pub(super) fn ends(&mut self) -> [End<'_>; 2] {
+        [End::Source(&mut self.from), End::None]
+    }
 
-impl Step for Change {
-    fn write(&self, record: &Record, encoder: &Encoder, stamp: &Stamp) -> Prepared {
-        let mut write = match self.difference(record, encoder.key_field(), stamp) {
-            Ok(Some(difference)) => encoder.record(&difference, stamp),
-            Ok(None) => Prepared::skipped(),
-            Err(cause) => Prepared::unfiltered(cause, record),
+    pub(super) async fn run(self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
+        let selection = self.from.selection.clone();
+        if !selection.select.is_empty() || selection.at.is_some() {
+            return Err(Error::Usage(message!(
+                "update reads whole documents as they are now, so it does not take {} or {}",
+                option("select"),
+                option("at")
+            )));
+        }
+        let target = self.from.in_place(self.rehearse).open(Rules::default(), options).await?;
+        let model = target.model();
+        let reading = model.reading_to_change(Selection { keys_only: false, ..selection });
+        let preview = self.rehearse.then(|| (monitor.clone(), AtomicUsize::new(0)));
+        let parts = Parts {
+            description: describe(&self),
+            source: self.from.open_as(&reading, options, monitor)?,
+            transform: Some(Change { transform: self.transform, model, preview }.into()),
+            target,
+            effect: Effect { is_conditional: true, is_cumulative: true, ..Effect::default() },
         };
-        // Sending it again is harmless, but working it out again after a crash is not.
-        write.raise_safety(Safety::Guarded);
-        write
+        parts.run(options, monitor).await.map(Report::of_store)
+    }
+}
+
+/// Gives the write that changes a stored record as `transform` would.
+struct Change {
+    transform: SharedTransform,
+    model: Arc<dyn Model>,
+    /// Who sees the first changes, and how many there have been.
+    preview: Option<(Monitor, AtomicUsize)>,
+}
+
+impl Transform for Change {
+    fn apply(&self, stored: &Record, out: &mut Emitter<'_>) -> Result<(), Invalid> {
+        match stored.piece {
+            Piece::Whole => {}
+            Piece::First => {
+                let cause = message!(
+                    "the row is too wide for the filter to see it whole; narrow it with {}",
+                    option("family")
+                );
+                return Err(Invalid::new(cause));
+            }
+            Piece::Later => return Ok(()),
+        }
+        let (before, mut results) = (self.model.plain(stored)?, out.inner());
+        self.transform.0.apply(&before, &mut results)?;
+        let after = match &results.results[..] {
+            [] => return Ok(()),
+            [after] => after,
+            _ => {
+                return Err(Invalid::new(
+                    "the filter gave more than one result, and an update changes one record",
+                ));
+            }
+        };
+        check_controls(&before, after)?;
+        if changes(data(&before), data(after)).next().is_none() {
+            return Ok(());
+        }
+        let (write, evidence) = self.model.change(stored, &before, after, &out.stamp)?;
+        self.show(&before, after);
+        out.evidence = Some(evidence);
+        out.emit(write)
     }
 }
 
 impl Change {
-    /// The record that writes what the filter changes, if it changes anything.
-    fn difference(
-        &self,
-        stored: &Record,
-        key_field: &str,
-        stamp: &Stamp,
-    ) -> Result<Option<Record>, Invalid> {
-        let before = self.shown_to_filter(stored, key_field)?;
-        let Some(after) = self.filter.apply(&before)? else { return Ok(None) };
-        after.check()?;
-        let key = before.fields().next().expect("the key comes first");
-        if let Some(control) = after
-            .fields()
-            .find(|field| is_reserved(field.key_bytes()) && differs(Some(key), Some(*field)))
-        {
-            return Err(control.invalid(
-                "cannot be set by an update, which keeps each record's key and operation",
-            ));
-        }
-        let mut difference = Record::new();
-        difference.push(key_field, key.value());
-        let mut changed = changes(content(&before), content(&after)).peekable();
-        if changed.peek().is_none() {
-            return Ok(None);
-        }
-        if self.is_table {
-            changed.try_for_each(|(name, old, new)| {
-                change_family(&mut difference, name, (old, new), stored, stamp)
-            })?;
-        } else {
-            difference.push("__op__", "merge");
-            difference
-                .push("__if__", stored.get("__if__").expect("it was read with its update time"));
-            changed.try_for_each(|change| change_field(&mut difference, change))?;
-        }
-        if let Some(show) =
-            self.preview.as_ref().filter(|_| self.shown.fetch_add(1, Relaxed) < SHOWN)
-        {
-            let innermost = |(_, old, new)| match (old, new) {
-                (Some(old), Some(new)) => first_difference(old, new),
-                lone => Some(lone),
-            };
-            let lines = changes(content(&before), content(&after))
-                .filter_map(innermost)
-                .take(SHOWN)
-                .map(|pair| {
-                    let (field, old, new) = describe(pair);
-                    format!("\n  {field}: {old} → {new}")
-                });
-            show(&format!(
-                "{} would change:{}",
-                Quoted(&key_text(stored)),
-                lines.collect::<String>()
-            ));
-        }
-        Ok(Some(difference))
-    }
-
-    /// The record as an export would have it, with `--latest` for a row.
-    fn shown_to_filter(&self, stored: &Record, key_field: &str) -> Result<Record, Invalid> {
-        let mut plain = Record::new();
-        for field in stored.fields().filter(|field| field.key() != "__if__") {
-            match field.value() {
-                Value::Map(columns) if self.is_table && field.key() != key_field => {
-                    plain.begin_map(field.key())?;
-                    columns.for_each(|column| {
-                        plain.push(
-                            column.key(),
-                            newest(column.value(), "value").unwrap_or(Value::Null),
-                        )
-                    });
-                    plain.end();
-                }
-                value => plain.push(field.key(), value),
-            }
-        }
-        Ok(plain)
+    fn show(&self, before: &Record, after: &Record) {
+        let Some((monitor, _)) =
+            self.preview.as_ref().filter(|(_, shown)| shown.fetch_add(1, Relaxed) < SHOWN)
+        else {
+            return;
+        };
+        let innermost = |(_, old, new)| match (old, new) {
+            (Some(old), Some(new)) => first_difference(old, new),
+            lone => Some(lone),
+        };
+        let line =
+            |FieldDifference { field, values: [old, new] }| format!("\n  {field}: {old} → {new}");
+        let shown = changes(data(before), data(after)).filter_map(innermost).take(SHOWN);
+        let lines = String::from_iter(shown.map(compare::describe).map(line));
+        monitor.note(format!(
+            "{} would change:{lines}",
+            Quoted(&self.model.key_text(before.stored_key()))
+        ));
     }
 }
 
-type Changed<'a> = (&'a str, Option<Field<'a>>, Option<Field<'a>>);
-
-fn content(record: &Record) -> impl Iterator<Item = Field<'_>> {
-    record.fields().filter(|field| !is_reserved(field.key_bytes()))
-}
-
-fn differs<'a>(old: Option<Field<'a>>, new: Option<Field<'a>>) -> bool {
-    old.zip(new)
-        .is_none_or(|(old, new)| old.key() != new.key() || first_difference(old, new).is_some())
-}
-
-fn changes<'a>(
-    old: impl Iterator<Item = Field<'a>>,
-    new: impl Iterator<Item = Field<'a>>,
-) -> impl Iterator<Item = Changed<'a>> {
-    pairs(old, new).filter(|&(_, old, new)| differs(old, new))
-}
-
-/// The fields of a map that is not a tag or a typed value.
-fn plain_map<'a>(field: Option<Field<'a>>) -> Option<Fields<'a>> {
-    match field?.value() {
-        Value::Map(fields) if !fields.clone().any(|field| is_reserved(field.key_bytes())) => {
-            Some(fields)
-        }
-        _ => None,
+fn check_controls(before: &Record, after: &Record) -> Result<(), Invalid> {
+    let key = before.fields().next().expect("the key comes first");
+    let is_key =
+        |field: Field<'_>| field.key() == key.key() && first_difference(key, field).is_none();
+    match after.fields().find(|&field| is_reserved(field.key_bytes()) && !is_key(field)) {
+        Some(control) => Err(control
+            .invalid("cannot be set by an update, which keeps each record's key and operation")),
+        None => Ok(()),
     }
-}
-
-fn change_field(difference: &mut Record, (name, old, new): Changed<'_>) -> Result<(), Invalid> {
-    match (plain_map(old), plain_map(new), new) {
-        (Some(old), Some(new), _) if !new.is_empty() => {
-            difference.begin_map(name)?;
-            changes(old, new).try_for_each(|change| change_field(difference, change))?;
-            difference.end();
-        }
-        // A merge would add to the typed value's own fields.
-        (None, Some(fields), Some(new))
-            if !fields.is_empty()
-                && old.is_some_and(|old| matches!(old.value(), Value::Map(_))) =>
-        {
-            return Err(new.invalid("cannot go from a vector to a map at once; remove it first"));
-        }
-        (.., Some(new)) => difference.push(name, new.value()),
-        (.., None) => difference.push_removal(name),
-    }
-    Ok(())
-}
-
-fn change_family(
-    difference: &mut Record,
-    family: &str,
-    (old, new): (Option<Field<'_>>, Option<Field<'_>>),
-    stored: &Record,
-    stamp: &Stamp,
-) -> Result<(), Invalid> {
-    let (Some(old), Some(columns), Some(Value::Map(versions))) =
-        (plain_map(old), plain_map(new), stored.get(family))
-    else {
-        return change_field(difference, (family, None, new));
-    };
-    let versions: HashMap<_, _> = versions.map(|column| (column.key(), column)).collect();
-    difference.begin_map(family)?;
-    for (column, _, new) in changes(old, columns) {
-        match (
-            new.map(Field::value),
-            versions.get(column).and_then(|versions| newest(versions.value(), "timestamp")),
-        ) {
-            (None | Some(Value::Null), _) => difference.push_removal(column),
-            // A cell that is newer than the job would hide its own replacement.
-            (Some(value), Some(Value::Int(micros)))
-                if micros >= stamp.micros && !matches!(value, Value::Array(_)) =>
-            {
-                difference.begin_array(column)?;
-                difference.begin_map("")?;
-                difference.push("value", value);
-                difference.push("timestamp", micros.saturating_add(1000));
-                difference.end();
-                difference.end();
-            }
-            (Some(value), _) => difference.push(column, value),
-        }
-    }
-    difference.end();
-    Ok(())
-}
-
-/// The `value` or the `timestamp` of a column's first version.
-fn newest<'a>(versions: Value<'a>, part: &str) -> Option<Value<'a>> {
-    let Value::Array(mut versions) = versions else { return None };
-    let Value::Map(version) = versions.next()?.value() else { return None };
-    version.get(part)
 }

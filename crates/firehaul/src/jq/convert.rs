@@ -10,8 +10,9 @@ use jaq_std::ValT as _;
 
 use super::json::{self, Abridged};
 use super::typed::Kind;
-use crate::format::json::MAX_VALUES;
-use crate::record::{Fields, Invalid, Quoted, Record, Value};
+use crate::message::Quoted;
+use crate::record::json::MAX_VALUES;
+use crate::record::{Fields, Invalid, Record, Value};
 
 pub(super) fn from_record(record: &Record) -> Json {
     Reader { text: BytesMut::with_capacity(record.size_hint()) }.map(record.fields())

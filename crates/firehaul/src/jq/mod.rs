@@ -30,7 +30,8 @@ use self::program::Program;
 use self::typed::is_typed;
 use self::value::Val;
 use crate::Error;
-use crate::record::{Invalid, Quoted, Record};
+use crate::message::Quoted;
+use crate::record::{Invalid, Record};
 
 /// A jq filter that reshapes or drops records. A value that it leaves alone keeps its exact value and type.
 ///
@@ -59,7 +60,7 @@ impl FromStr for Filter {
     fn from_str(code: &str) -> Result<Self, Error> {
         Program::compile(code)
             .map(|program| Self { code: code.into(), program: Arc::new(program) })
-            .map_err(|cause| Error::Usage(format!("the filter {} {cause}", Quoted(code))))
+            .map_err(|cause| Error::usage(format!("the filter {} {cause}", Quoted(code))))
     }
 }
 

@@ -10,7 +10,7 @@ use super::rewrite::{TooDeep, rewrite};
 use super::typed::Kind;
 use super::value::Val;
 use super::{assignment, builtins};
-use crate::record::Quoted;
+use crate::message::Quoted;
 
 /// The longest filter, which is also the longest argument that Linux passes to a command.
 const MAX_CODE_BYTES: usize = 128 << 10;

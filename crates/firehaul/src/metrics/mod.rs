@@ -95,11 +95,8 @@ pub(crate) struct Recorder {
 impl Recorder {
     /// `direction` is `read` or `write`.
     pub(crate) fn new(address: &Address, direction: &'static str) -> Self {
-        let store = match address {
-            Address::Firestore { .. } => "firestore",
-            Address::Bigtable { .. } => "bigtable",
-        };
-        let labels = vec![Label::new("store", store), Label::new("direction", direction)];
+        let labels =
+            vec![Label::new("store", address.scheme()), Label::new("direction", direction)];
         let counter = |name: &'static str| counter!(name, labels.iter());
         Self {
             totals: Mutex::default(),

@@ -13,8 +13,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use tonic::Code;
 
 use super::Pace;
+use crate::message::{message, option};
 use crate::metrics::Setback;
-use crate::transport::{Call, Connection, Fate, Fault, Replies, now};
+use crate::transport::{Call, Connection, Delivery, Fault, Replies, now};
 use crate::{Error, Status};
 
 /// Items are handed on in runs of at most about this many bytes.
@@ -173,7 +174,7 @@ impl<R: Resumable> Cursor<R> {
             .map_or(usize::MAX, |rate| (rate * RUN_TIME.as_secs_f64()).ceil() as usize);
         let (mut run, mut bytes, mut advanced) = (Vec::new(), 0, false);
         let (_wait, mut messages) = (self.pace.waits.begin(Limit::Latency), 0);
-        let fatal = |status| Err(Fault::local(Fate::Fatal, status));
+        let fatal = |status| Err(Fault::local(Delivery::Fatal, status));
         while run.len() < most && self.ending.is_none() {
             match self.read.pop() {
                 Ok(Step::Item(item)) => run.push(item),
@@ -217,25 +218,29 @@ impl<R: Resumable> Cursor<R> {
 
     async fn recover(&mut self, mut fault: Fault) -> Result<(), Error> {
         self.call = None;
-        match fault.fate {
-            Fate::TimedOut if !self.has_progressed => self.silent_calls += 1,
-            Fate::Fatal if self.read.outlives(&fault.status) => fault.fate = Fate::Errored,
-            Fate::Fatal if fault.status.code() == Code::NotFound => {
-                fault.status =
-                    fault.status.advise("check each part of the address, and any --family");
+        match fault.delivery {
+            Delivery::TimedOut if !self.has_progressed => self.silent_calls += 1,
+            Delivery::Fatal if self.read.outlives(&fault.status) => {
+                fault.delivery = Delivery::Errored
+            }
+            Delivery::Fatal if fault.status.code() == Code::NotFound => {
+                fault.status = fault.status.advise(message!(
+                    "check each part of the address, and any {}",
+                    option("family")
+                ));
             }
             _ => {}
         }
         self.read.observe(&fault.trailers);
         let recorder = &self.pace.recorder;
         recorder.on_request_failed();
-        let (failure, setback, trouble) = match fault.fate {
-            Fate::Refused => (ReadFailure::Refused, Setback::Refused, Limit::Throttle),
-            Fate::NeverLeft | Fate::Lost | Fate::TimedOut => {
+        let (failure, setback, trouble) = match fault.delivery {
+            Delivery::Refused => (ReadFailure::Refused, Setback::Refused, Limit::Throttle),
+            Delivery::NeverLeft | Delivery::Lost | Delivery::TimedOut => {
                 (ReadFailure::Unanswered, Setback::Retryable, Limit::Outage)
             }
-            Fate::Errored => (ReadFailure::Errored, Setback::Retryable, Limit::Backoff),
-            Fate::Invalid | Fate::Fatal => {
+            Delivery::Errored => (ReadFailure::Errored, Setback::Retryable, Limit::Backoff),
+            Delivery::Invalid | Delivery::Fatal => {
                 recorder.on_setbacks(Setback::Other, &fault.status, 1);
                 recorder.on_given_up(1, 0);
                 return Err(Error::Service(fault.status));

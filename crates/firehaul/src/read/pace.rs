@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use firehaul_qos::{Limit, Qos, ReadThrottle};
+use firehaul_qos::{Limit, Profile, Qos, QosBuilder, ReadThrottle};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::metrics::Recorder;
 use crate::transport::now;
-use crate::{Address, Metrics};
+use crate::{Address, Error, Metrics};
 
 pub(crate) struct Pace {
     pub(super) throttle: Mutex<ReadThrottle>,
@@ -24,8 +24,14 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    pub(crate) fn new(qos: Qos, address: &Address) -> Arc<Self> {
-        Arc::new(Self {
+    pub(crate) fn new(
+        qos: &QosBuilder,
+        profile: Profile,
+        address: &Address,
+    ) -> Result<Arc<Self>, Error> {
+        // The sizes of batches are for the store that is written, which may be another.
+        let qos = qos.build(&profile.with_any_batch())?;
+        Ok(Arc::new(Self {
             throttle: Mutex::new(ReadThrottle::new(qos.clone(), fastrand::u64(..), now())),
             slots: Arc::new(Semaphore::new(qos.max_parallelism())),
             qos,
@@ -33,7 +39,7 @@ impl Pace {
             recorder: Recorder::new(address, "read"),
             waits: Waits::default(),
             trouble: Mutex::new(Limit::Throttle),
-        })
+        }))
     }
 
     pub(crate) fn qos(&self) -> &Qos {

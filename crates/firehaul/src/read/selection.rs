@@ -64,6 +64,18 @@ pub struct Selection {
     pub keep_references: bool,
 }
 
+impl Selection {
+    pub(crate) fn only_family(&self) -> Option<String> {
+        let [only] = &self.family[..] else { return None };
+        Some(only.clone())
+    }
+
+    /// Whether records are picked by their fields, so that one that changes may no longer be among them.
+    pub(crate) fn is_query(&self) -> bool {
+        !self.filters.is_empty() || !self.order_by.is_empty()
+    }
+}
+
 /// The time at which a Firestore database is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -1,6 +1,42 @@
 //! Where two values differ.
 
-use super::{Field, Fields, Record, Value};
+use super::{Field, Fields, Record, Value, is_reserved};
+
+/// A field's name, and the field before and after a change.
+pub(crate) type Change<'a> = (&'a str, Option<Field<'a>>, Option<Field<'a>>);
+
+/// Where two records first differ.
+pub(crate) struct FieldDifference {
+    /// The field's path, or the column.
+    pub(crate) field: String,
+    /// Each side's value there, for a message.
+    pub(crate) values: [String; 2],
+}
+
+/// The top-level fields that are data, and not the key or a control.
+pub(crate) fn data(record: &Record) -> impl Iterator<Item = Field<'_>> {
+    record.fields().filter(|field| !is_reserved(field.key_bytes()))
+}
+
+/// The fields of a map that is not a tag or a typed value.
+pub(crate) fn plain_map<'a>(field: Option<Field<'a>>) -> Option<Fields<'a>> {
+    match field?.value() {
+        Value::Map(fields) if !fields.clone().any(|field| is_reserved(field.key_bytes())) => {
+            Some(fields)
+        }
+        _ => None,
+    }
+}
+
+/// The fields that were added, removed or changed, by name.
+pub(crate) fn changes<'a>(
+    old: impl Iterator<Item = Field<'a>>,
+    new: impl Iterator<Item = Field<'a>>,
+) -> impl Iterator<Item = Change<'a>> {
+    pairs(old, new).filter(|&(_, old, new)| {
+        old.zip(new).is_none_or(|(old, new)| first_difference(old, new).is_some())
+    })
+}
 
 /// A map's fields in the order of their names.
 pub(crate) fn by_name<'a>(
@@ -15,7 +51,7 @@ pub(crate) fn by_name<'a>(
 pub(crate) fn pairs<'a>(
     left: impl Iterator<Item = Field<'a>>,
     right: impl Iterator<Item = Field<'a>>,
-) -> impl Iterator<Item = (&'a str, Option<Field<'a>>, Option<Field<'a>>)> {
+) -> impl Iterator<Item = Change<'a>> {
     let (mut left, mut right) = (by_name(left).peekable(), by_name(right).peekable());
     std::iter::from_fn(move || {
         let name =
@@ -77,12 +113,10 @@ fn identical(left: Value<'_>, right: Value<'_>) -> bool {
     }
 }
 
-/// A difference as text: the field's path, and each side's value in JSON.
-pub(crate) fn describe(
-    (left, right): (Option<Field<'_>>, Option<Field<'_>>),
-) -> (String, String, String) {
-    let path = left.or(right).map(Field::path).unwrap_or_default();
-    (path, json_of(left.map(Field::value)), json_of(right.map(Field::value)))
+/// A pair from [`first_difference`] as text.
+pub(crate) fn describe((left, right): (Option<Field<'_>>, Option<Field<'_>>)) -> FieldDifference {
+    let field = left.or(right).map(Field::path).unwrap_or_default();
+    FieldDifference { field, values: [left, right].map(|side| json_of(side.map(Field::value))) }
 }
 
 /// A value for a message: in JSON, and cut short if long.

@@ -1,19 +1,24 @@
 //! The form in which data passes between a format and a store.
 
+mod block;
 pub(crate) mod compare;
 mod de;
+pub(crate) mod json;
+pub(crate) mod packed;
 mod ser;
 mod tag;
 mod typed;
 mod view;
 
-use std::fmt::{self, Write as _};
+use std::fmt;
 
 use prost_types::Timestamp;
 
-pub(crate) use self::tag::parse_time;
+pub(crate) use self::block::{Block, Unparsed};
+pub(crate) use self::tag::{parse_time, to_micros};
 pub use self::typed::{GeoPoint, Reference, Time, Transform, Vector};
 pub use self::view::{Field, Fields, Value};
+use crate::message::Message;
 
 /// No store takes anything this deep, and the bound keeps every walk over a record off the end of the stack.
 const MAX_DEPTH: usize = 64;
@@ -49,6 +54,16 @@ pub struct Record {
     source_len: usize,
     has_tags: bool,
     flaw: Option<Invalid>,
+    pub(crate) piece: Piece,
+}
+
+/// A row that is too large to be written at once is read as several records.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Piece {
+    #[default]
+    Whole,
+    First,
+    Later,
 }
 
 #[derive(Clone, Copy)]
@@ -115,6 +130,7 @@ impl Record {
         self.source_len = 0;
         self.has_tags = false;
         self.flaw = None;
+        self.piece = Piece::Whole;
     }
 
     /// Adds a value to the innermost open map or array. Inside an array the key is not used.
@@ -179,7 +195,23 @@ impl Record {
     /// # Panics
     /// If the record is empty.
     pub fn blame_last(&self, cause: impl fmt::Display) -> Invalid {
-        self.last().invalid(cause)
+        self.last().invalid(cause.to_string())
+    }
+
+    /// The key of a record that was read from a store, where it is the first field.
+    pub(crate) fn stored_key(&self) -> &[u8] {
+        match self.fields().next().map(Field::value) {
+            Some(Value::Str(key)) => key.as_bytes(),
+            Some(Value::Bytes(key)) => key,
+            _ => unreachable!("a store gives the key first"),
+        }
+    }
+
+    /// A copy with only the top-level fields that pass the test.
+    pub(crate) fn filtered(&self, keep: impl Fn(&Field<'_>) -> bool) -> Self {
+        let mut copy = Self::new();
+        self.fields().filter(keep).for_each(|field| copy.push(field.key(), field.value()));
+        copy
     }
 
     /// Adds `{"__delete__":true}`, which removes a field, a column or a family.
@@ -264,7 +296,7 @@ impl Record {
 
     /// Notes a flaw. Only the first is worked out, since finding a field's path takes a walk.
     #[cold]
-    pub(crate) fn spoil(&mut self, flaw: impl FnOnce(&Self) -> Invalid) {
+    pub(crate) fn mark_invalid(&mut self, flaw: impl FnOnce(&Self) -> Invalid) {
         if self.flaw.is_none() {
             self.flaw = Some(flaw(self));
         }
@@ -297,7 +329,7 @@ impl Record {
                 fields.for_each(|field| self.push(field.key(), field.value()));
                 self.end();
             }
-            Err(too_deep) => self.spoil(|_| too_deep),
+            Err(too_deep) => self.mark_invalid(|_| too_deep),
         }
     }
 
@@ -321,23 +353,29 @@ impl fmt::Debug for Record {
 /// Why a record cannot be written: the field, if one is to blame, and the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Invalid(Box<str>);
+pub struct Invalid(Box<Message>);
 
 impl Invalid {
     /// One with this message.
     #[cold]
-    pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into().into())
+    pub fn new(message: impl Into<Message>) -> Self {
+        Self(Box::new(message.into()))
+    }
+
+    /// The message, with the options that it names.
+    pub fn message(&self) -> &Message {
+        &self.0
     }
 }
 
-/// Users' text in a message: quoted, escaped, and cut short if long.
-pub(crate) struct Quoted<'a>(pub(crate) &'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = &self.0[..self.0.floor_char_boundary(120)];
-        write!(f, "{shown:?}")?;
-        if shown.len() < self.0.len() { f.write_char('…') } else { Ok(()) }
+impl From<Invalid> for Message {
+    fn from(invalid: Invalid) -> Self {
+        *invalid.0
     }
+}
+
+/// Whether a name has the form `__x__`, which is kept for keys, controls and tags.
+#[inline]
+pub(crate) fn is_reserved(name: &[u8]) -> bool {
+    matches!(name, [b'_', b'_', .., b'_', b'_'])
 }

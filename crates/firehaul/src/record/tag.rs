@@ -34,7 +34,7 @@ impl Record {
                 self.nodes.truncate(index + 1);
                 self.nodes[index].kind = kind;
             }
-            None => self.spoil(|record| {
+            None => self.mark_invalid(|record| {
                 Field::new(record, index + 1).invalid(format!("must be {expected}"))
             }),
         }
@@ -75,4 +75,12 @@ fn double(value: Value<'_>) -> Option<Kind> {
         other => other.as_f64()?,
     };
     Some(Kind::Double(value, Span::default()))
+}
+
+/// Microseconds since 1970, if the time is a whole number of them.
+pub(crate) fn to_micros(time: Timestamp) -> Option<i64> {
+    time.seconds
+        .checked_mul(1_000_000)?
+        .checked_add((time.nanos / 1000).into())
+        .filter(|_| time.nanos % 1000 == 0)
 }

@@ -5,7 +5,8 @@ use std::fmt::{self, Write as _};
 use foldhash::{HashSet, HashSetExt};
 use prost_types::Timestamp;
 
-use super::{Invalid, Kind, Quoted, Record};
+use super::{Invalid, Kind, Record};
+use crate::message::{Message, Quoted, message};
 
 /// A value in a [`Record`].
 #[derive(Clone, Debug)]
@@ -109,8 +110,9 @@ impl<'a> Field<'a> {
 
     /// An error that names this field by its path.
     #[cold]
-    pub(crate) fn invalid(self, cause: impl fmt::Display) -> Invalid {
-        Invalid::new(format!("field {} {cause}", Quoted(&self.path())))
+    pub(crate) fn invalid(self, cause: impl Into<Message>) -> Invalid {
+        let cause: Message = cause.into();
+        Invalid::new(message!("field {} {}", Quoted(&self.path()), cause))
     }
 
     /// The way to this field from the top, as `address.lines[2]`.

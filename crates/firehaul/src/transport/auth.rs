@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tonic::Code;
 
 use super::fault::causes;
-use super::{Fate, Fault, Route, Service};
+use super::{Delivery, Fault, Route, Service};
+use crate::message::{Message, message, option};
 use crate::{Settings, Status};
 
 const FILE_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
@@ -99,7 +100,7 @@ impl Auth {
         };
         let (credentials, generation) = shared.credentials()?;
         let grant = |token| Grant(Some(Granted { shared: shared.clone(), generation, token }));
-        let no_token = |cause: &str| shared.fault(Fate::NeverLeft, "no token came", cause);
+        let no_token = |cause: &str| shared.fault(Delivery::NeverLeft, "no token came", cause);
         match tokio::time::timeout(TOKEN_TIMEOUT, credentials.headers(Extensions::new())).await {
             Ok(Ok(CacheableResource::New { data: headers, .. })) => {
                 let token = headers.get(AUTHORIZATION).cloned();
@@ -110,7 +111,7 @@ impl Auth {
                 Ok((headers, grant(token)))
             }
             Ok(Ok(CacheableResource::NotModified)) => Err(shared.fault(
-                Fate::Fatal,
+                Delivery::Fatal,
                 "the credentials are unusable",
                 "they gave no headers",
             )),
@@ -120,7 +121,7 @@ impl Auth {
             }
             Ok(Err(error)) => {
                 let what = "the credentials were refused, and may have expired or been revoked";
-                Err(shared.fault(Fate::Fatal, what, &causes(&error)))
+                Err(shared.fault(Delivery::Fatal, what, &causes(&error)))
             }
             Err(_) => Err(no_token("timed out")),
         }
@@ -136,12 +137,12 @@ impl Shared {
                 true => "the credentials file cannot be read",
                 false => "the credentials file holds no credentials",
             };
-            self.fault(Fate::Fatal, what, &causes(&error))
+            self.fault(Delivery::Fatal, what, &causes(&error))
         })?;
         Ok((state.credentials.insert(credentials).clone(), state.generation))
     }
 
-    fn fault(&self, fate: Fate, what: &str, cause: &str) -> Fault {
+    fn fault(&self, delivery: Delivery, what: &str, cause: &str) -> Fault {
         let advice = self.origin.advice();
         let message = match self.origin {
             Origin::MetadataServer => format!(
@@ -151,7 +152,7 @@ impl Shared {
             ),
             _ => format!("{what} ({cause}); {advice}"),
         };
-        Fault::local(fate, Status::new(Code::Unauthenticated, message))
+        Fault::local(delivery, Status::new(Code::Unauthenticated, message))
     }
 }
 
@@ -184,10 +185,13 @@ impl Grant {
         state.generation != granted.generation
     }
 
-    pub(super) fn advice(&self) -> String {
+    pub(super) fn advice(&self) -> Message {
         match &self.0 {
-            Some(granted) => granted.shared.origin.advice(),
-            None => "an emulator is sent no credentials; for a service, use --endpoint".into(),
+            Some(granted) => granted.shared.origin.advice().into(),
+            None => message!(
+                "an emulator is sent no credentials; for a service, use {}",
+                option("endpoint")
+            ),
         }
     }
 

@@ -14,7 +14,7 @@ use super::now;
 use crate::Status;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum Delivery {
     /// The service never saw it, or turned it away at the door. It can be sent again.
     NeverLeft,
     /// The service is overloaded and did nothing.
@@ -32,7 +32,7 @@ pub(crate) enum Fate {
 
 #[derive(Debug)]
 pub(crate) struct Fault {
-    pub(crate) fate: Fate,
+    pub(crate) delivery: Delivery,
     pub(crate) status: Status,
     pub(crate) from_server: bool,
     pub(crate) retry_after: Option<Duration>,
@@ -41,9 +41,9 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    pub(crate) fn local(fate: Fate, status: Status) -> Self {
+    pub(crate) fn local(delivery: Delivery, status: Status) -> Self {
         Self {
-            fate,
+            delivery,
             status,
             from_server: false,
             retry_after: None,
@@ -61,55 +61,55 @@ impl Fault {
         let sent = body.recall();
         // tonic guesses a code for a broken connection, but only the service's own code says what was done.
         if let Some(cause) = error.source() {
-            let (fate, code, message) = match (sent, now() >= deadline) {
+            let (delivery, code, message) = match (sent, now() >= deadline) {
                 (None, true) => {
-                    (Fate::NeverLeft, Code::Unavailable, "no connection in time".into())
+                    (Delivery::NeverLeft, Code::Unavailable, "no connection in time".into())
                 }
-                (None, false) => (Fate::NeverLeft, Code::Unavailable, causes(cause)),
+                (None, false) => (Delivery::NeverLeft, Code::Unavailable, causes(cause)),
                 (Some(_), true) => {
-                    (Fate::TimedOut, Code::DeadlineExceeded, "no answer in time".into())
+                    (Delivery::TimedOut, Code::DeadlineExceeded, "no answer in time".into())
                 }
-                (Some(_), false) => (Fate::Lost, Code::Unavailable, causes(cause)),
+                (Some(_), false) => (Delivery::Lost, Code::Unavailable, causes(cause)),
             };
-            return Self { sent, ..Self::local(fate, Status::new(code, message)) };
+            return Self { sent, ..Self::local(delivery, Status::new(code, message)) };
         }
         let details = rpc::Status::decode(error.details()).unwrap_or_default();
         let retry_after = retry_delay(&details);
         let mut status = Status::new(error.code(), grant.redact(error.message()));
-        let fate = match error.code() {
-            Code::ResourceExhausted if is_too_large(status.message()) => Fate::Invalid,
-            Code::ResourceExhausted => Fate::Refused,
-            Code::DeadlineExceeded => Fate::TimedOut,
-            Code::Unavailable | Code::Cancelled => Fate::Lost,
-            Code::Internal | Code::Unknown if is_outage(status.message()) => Fate::Lost,
+        let delivery = match error.code() {
+            Code::ResourceExhausted if is_too_large(status.message()) => Delivery::Invalid,
+            Code::ResourceExhausted => Delivery::Refused,
+            Code::DeadlineExceeded => Delivery::TimedOut,
+            Code::Unavailable | Code::Cancelled => Delivery::Lost,
+            Code::Internal | Code::Unknown if is_outage(status.message()) => Delivery::Lost,
             // The service asks for another try, whatever the code.
-            _ if retry_after.is_some() => Fate::Errored,
-            Code::InvalidArgument | Code::OutOfRange => Fate::Invalid,
-            Code::Unauthenticated if grant.rejected() => Fate::NeverLeft,
+            _ if retry_after.is_some() => Delivery::Errored,
+            Code::InvalidArgument | Code::OutOfRange => Delivery::Invalid,
+            Code::Unauthenticated if grant.rejected() => Delivery::NeverLeft,
             Code::Unauthenticated => {
                 status = status.advise(grant.advice());
-                Fate::Fatal
+                Delivery::Fatal
             }
             Code::PermissionDenied => {
                 status = status.advise(
                     "check the project's name, and that the account has a role that allows this",
                 );
-                Fate::Fatal
+                Delivery::Fatal
             }
             Code::Unimplemented if is_another_service(status.message()) => {
                 status = status.advise("check that the port is this store's, and not the other's");
-                Fate::Fatal
+                Delivery::Fatal
             }
             Code::NotFound
             | Code::FailedPrecondition
             | Code::Unimplemented
-            | Code::AlreadyExists => Fate::Fatal,
+            | Code::AlreadyExists => Delivery::Fatal,
             Code::Ok | Code::Unknown | Code::Internal | Code::Aborted | Code::DataLoss => {
-                Fate::Errored
+                Delivery::Errored
             }
         };
         let trailers = Box::new(error.metadata().clone().into_headers());
-        Self { fate, status, from_server: true, retry_after, sent, trailers }
+        Self { delivery, status, from_server: true, retry_after, sent, trailers }
     }
 }
 

@@ -9,6 +9,7 @@ mod pool;
 mod project;
 mod replies;
 mod route;
+mod settings;
 mod socket;
 
 use std::time::{Duration, Instant};
@@ -25,15 +26,15 @@ use tower::ServiceExt;
 
 use self::auth::Auth;
 use self::codec::{Outgoing, RawCodec};
-pub(crate) use self::fault::{Fate, Fault, retry_delay};
+pub(crate) use self::fault::{Delivery, Fault, retry_delay};
 use self::pool::Pool;
 pub(crate) use self::project::default_project;
 pub(crate) use self::replies::Replies;
 use self::replies::within;
 pub use self::route::Route;
 pub(crate) use self::route::Service;
-pub(crate) use self::socket::Connector;
-use crate::{Error, Settings, Status};
+pub use self::settings::Settings;
+use crate::{Error, Status};
 
 /// How long a target that refuses connections gets to start listening.
 const FIRST_CONTACT_PATIENCE: Duration = Duration::from_millis(1500);
@@ -94,7 +95,8 @@ impl Connection {
     pub(crate) fn new(service: Service, settings: &Settings) -> Result<Self, Error> {
         let route = Route::choose(service, settings)?;
         Ok(Self {
-            chosen_by: settings.emulator.is_none().then_some(service.emulator_variable),
+            chosen_by: (settings.emulator.is_none() || settings.is_from_environment)
+                .then_some(service.emulator_variable),
             pool: Pool::new(&route, settings.connector.clone())?,
             auth: Auth::new(service, &route, settings),
             contact: Mutex::new(Contact::NotTried),
@@ -179,7 +181,9 @@ impl Connection {
     }
 
     async fn contact_for(&self, call: &Call) -> Result<(), Fault> {
-        self.make_contact(&call.headers).await.map_err(|status| Fault::local(Fate::Fatal, status))
+        self.make_contact(&call.headers)
+            .await
+            .map_err(|status| Fault::local(Delivery::Fatal, status))
     }
 
     /// Makes a call that has one reply.

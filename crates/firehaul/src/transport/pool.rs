@@ -11,7 +11,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 use super::fault::causes;
 use super::socket::{self, CONNECT_TIMEOUT, Connector, Resettable};
-use super::{CLIENT, Fate, Fault, Route};
+use super::{CLIENT, Delivery, Fault, Route};
 use crate::{Error, Status};
 
 /// Google's front ends allow 100, and queue the rest unseen while their deadlines run.
@@ -45,7 +45,7 @@ impl Lease {
 
     /// Resets the connection if a request that timed out may still be in its socket.
     pub(super) fn on_fault(&self, fault: &Fault) {
-        let is_silence = fault.fate == Fate::TimedOut && !fault.from_server;
+        let is_silence = fault.delivery == Delivery::TimedOut && !fault.from_server;
         if is_silence && *self.0.delivered_until.lock() <= fault.sent {
             self.0.reset.cancel();
         }
@@ -56,7 +56,7 @@ impl Pool {
     pub(super) fn new(route: &Route, connector: Option<Connector>) -> Result<Self, Error> {
         let unusable =
             |error: tonic::transport::Error| format!("cannot use {route}: {}", causes(&error));
-        let parse = |url| Endpoint::from_shared(url).map_err(|error| Error::Usage(unusable(error)));
+        let parse = |url| Endpoint::from_shared(url).map_err(|error| Error::usage(unusable(error)));
         let endpoint = match route {
             Route::Emulator(host) => parse(format!("http://{host}"))?,
             Route::Service(url) => parse(url.clone())?

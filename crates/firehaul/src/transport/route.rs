@@ -33,7 +33,7 @@ impl Route {
             (None, Some(host), _) if !host.contains("://") => {
                 Ok(Self::Service(format!("https://{host}")))
             }
-            (None, Some(url), _) => Err(Error::Usage(format!(
+            (None, Some(url), _) => Err(Error::usage(format!(
                 "the endpoint {url} would carry credentials in plain text; use https, or set {emulator_variable}"
             ))),
             (None, None, Ok(host)) if !host.trim().is_empty() => Ok(emulator(host.trim())),
@@ -43,6 +43,24 @@ impl Route {
 
     pub(crate) fn is_emulator(&self) -> bool {
         matches!(self, Self::Emulator(_))
+    }
+
+    /// A name that is the same for all routes to the same data.
+    pub(crate) fn server(&self) -> String {
+        let Self::Emulator(host) = self else { return "the service".into() };
+        let loopback = |host: String, name| host.replace(name, "127.0.0.1");
+        ["localhost", "[::1]", "0.0.0.0"].into_iter().fold(host.to_lowercase(), loopback)
+    }
+
+    /// Settings that lead here whatever the environment says.
+    pub(crate) fn pin(&self, settings: Settings) -> Settings {
+        let is_from_environment = settings.is_from_environment || settings.emulator.is_none();
+        match self.clone() {
+            Self::Emulator(host) => {
+                Settings { emulator: Some(host), is_from_environment, endpoint: None, ..settings }
+            }
+            Self::Service(url) => Settings { emulator: None, endpoint: Some(url), ..settings },
+        }
     }
 }
 

@@ -1,20 +1,20 @@
 //! Setting a writer up.
 
+use std::fmt;
 use std::sync::Arc;
 
 use firehaul_qos::{Qos, QosBuilder};
 use parking_lot::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::driver::Driver;
 use super::journal::Journal;
-use super::prepare::Encoder;
 use super::state::{Shared, State};
-use super::{
-    Failure, FailureHandler, Handle, Ledger, Rules, Save, Success, SuccessHandler, Writer,
-};
+use super::{Conflict, FailureHandler, Handle, Ledger, Save, Success, SuccessHandler, Writer};
 use crate::metrics::{Pacing, Recorder};
+use crate::store::Encoder;
 use crate::transport::now;
-use crate::{Database, Error};
+use crate::{Database, Error, Failure, Rules};
 
 /// From [`Writer::builder`].
 ///
@@ -26,13 +26,32 @@ pub struct WriterBuilder {
     rules: Rules,
     pub(crate) on_failure: Option<FailureHandler>,
     on_success: Option<SuccessHandler>,
+    keeps_records: bool,
+    pub(crate) job: Option<JobSetup>,
+}
+
+/// What a job's writer has beyond a program's.
+#[derive(Default)]
+pub(crate) struct JobSetup {
+    /// The names that failures give as their files.
     pub(crate) inputs: Vec<Arc<str>>,
-    /// Set by jobs, which gain nothing by reading far ahead.
-    pub(crate) source_can_wait: bool,
-    /// A job with no dead-letter file needs only a failure's file and line.
-    pub(crate) keeps_records: bool,
-    /// Where an earlier run left off, and how to save this run's ledger.
-    pub(crate) journal: Option<(Ledger, Save)>,
+    /// Where an earlier run left off.
+    pub(crate) earlier: Ledger,
+    /// Hears of the ledger before anything is sent that the last one does not allow for.
+    pub(crate) save: Option<Save>,
+    pub(crate) can_resume: bool,
+    /// Takes conflicts, which are then no failures. Each stays pending until its record is submitted again.
+    pub(crate) conflicts: Option<UnboundedSender<Conflict>>,
+}
+
+impl fmt::Debug for WriterBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WriterBuilder")
+            .field("database", &self.database)
+            .field("qos", &self.qos)
+            .field("rules", &self.rules)
+            .finish_non_exhaustive()
+    }
 }
 
 impl WriterBuilder {
@@ -43,10 +62,8 @@ impl WriterBuilder {
             rules: Rules::default(),
             on_failure: None,
             on_success: None,
-            inputs: Vec::new(),
-            source_can_wait: false,
             keeps_records: true,
-            journal: None,
+            job: None,
         }
     }
 
@@ -92,8 +109,9 @@ impl WriterBuilder {
     }
 
     pub(crate) fn check(&self) -> Result<Qos, Error> {
-        self.rules.check(&self.database)?;
-        Ok(self.qos.build(&self.database.store().profile())?)
+        let store = self.database.store();
+        store.model().check_rules(&self.rules)?;
+        Ok(self.qos.build(&store.profile())?)
     }
 
     /// Checks the options and starts the writer's task.
@@ -103,17 +121,16 @@ impl WriterBuilder {
     pub fn start(self) -> Result<Writer, Error> {
         let qos = self.check()?;
         let request_timeout = qos.request_timeout();
-        let (earlier, save) = self.journal.unzip();
+        let is_job = self.job.is_some();
+        let JobSetup { inputs, earlier, save, can_resume, conflicts } =
+            self.job.unwrap_or_default();
+        let mut state = State::new(qos, self.on_failure.is_none(), is_job, earlier);
+        (state.can_resume, state.conflicts) = (can_resume, conflicts);
         let recorder = Arc::new(Recorder::new(self.database.address(), "write"));
         let shared = Arc::new(Shared {
             recorder: recorder.clone(),
-            encoder: Encoder::new(self.database, self.rules, self.keeps_records),
-            state: Mutex::new(State::new(
-                qos,
-                self.on_failure.is_none(),
-                self.source_can_wait,
-                earlier.unwrap_or_default(),
-            )),
+            encoder: Encoder::new(self.database.store(), self.rules, self.keeps_records),
+            state: Mutex::new(state),
             changed: Default::default(),
             is_waking: Default::default(),
         });
@@ -121,9 +138,10 @@ impl WriterBuilder {
             shared: shared.clone(),
             on_failure: self.on_failure,
             on_success: self.on_success,
-            inputs: self.inputs,
+            inputs,
             request_timeout,
             calls: Default::default(),
+            repeats: Default::default(),
             journal: save.map(|save| Journal::new(save, request_timeout, now())),
             vetted: Default::default(),
             pacing: Pacing::new(recorder),

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use firehaul_qos::{BatchId, Halt, Outcome, Verdict, Verdicts};
 use http::HeaderMap;
@@ -12,14 +12,16 @@ use tokio::task::JoinSet;
 use tonic::Code;
 
 use super::journal::Journal;
-use super::prepare::{Origin, Prepared, Subject};
+use super::numbers::record_of;
+use super::repeats::Repeats;
+use super::reply_stats::ReplyStats;
 use super::request::{assemble, send};
 use super::state::{Queued, REFUSAL_OVERHEAD, Shared, State};
-use super::tally::Tally;
-use super::{Failure, FailureHandler, SuccessHandler};
+use super::{FailureHandler, SuccessHandler};
 use crate::metrics::Pacing;
-use crate::store::Answer;
+use crate::store::{Answer, Content, Origin};
 use crate::transport::now;
+use crate::write::{Failure, Subject};
 use crate::{Error, Status};
 
 pub(super) struct Driver {
@@ -29,7 +31,9 @@ pub(super) struct Driver {
     /// The names that an [`Origin`] points into.
     pub(super) inputs: Vec<Arc<str>>,
     pub(super) request_timeout: Duration,
-    pub(super) calls: JoinSet<(BatchId, Answer)>,
+    /// Each ends with its batch, the time at which that was put together, and its answer.
+    pub(super) calls: JoinSet<(BatchId, SystemTime, Answer)>,
+    pub(super) repeats: Repeats,
     pub(super) journal: Option<Journal>,
     /// Whether the target itself is known to be acceptable to the service.
     pub(super) vetted: Arc<AtomicBool>,
@@ -42,6 +46,7 @@ impl Driver {
         loop {
             // Outcomes come before sending, so that nothing follows a failure that is to stop the writer.
             self.report(&mut ended);
+            let started = SystemTime::now();
             let (batches, requests, ledger, timeout, status) = {
                 let mut state = self.shared.state.lock();
                 if state.closing {
@@ -51,9 +56,16 @@ impl Driver {
                     }
                     state.engine.flush();
                 }
-                let (store, now) = (self.shared.encoder.database.store(), now());
-                let batches: Vec<_> = std::iter::from_fn(|| state.engine.poll_batch(now)).collect();
-                let assemble = |&batch| assemble(store, &state.engine, batch, self.request_timeout);
+                let (store, now) = (&*self.shared.encoder.store, now());
+                let mut batches = Vec::new();
+                while let Some(batch) = state.engine.poll_batch(now) {
+                    match self.repeats.withhold(&state.engine, batch, now + self.request_timeout) {
+                        Some(reply) => state.engine.handle_reply(now, batch, reply),
+                        None => batches.push(batch),
+                    }
+                }
+                let assemble =
+                    |&batch| assemble(store, &state, batch, started, self.request_timeout);
                 let requests: Vec<_> = batches.iter().map(assemble).collect();
                 let ledger = self
                     .journal
@@ -87,7 +99,7 @@ impl Driver {
                     shared.recorder.on_batch(request.entries);
                 }
                 self.calls.spawn(async move {
-                    (batch, send(shared.encoder.database.store(), request, &vetted).await)
+                    (batch, started, send(&*shared.encoder.store, request, &vetted).await)
                 });
             }
             if ended.is_empty() {
@@ -101,7 +113,8 @@ impl Driver {
         self.shared.state.lock().stop(error);
         for batch in batches {
             let reply = Verdict::Stopped(Status::new(Code::Cancelled, "not sent")).into();
-            self.handle_answer(batch, Answer { reply, sent: None, cookies: HeaderMap::new() });
+            let answer = Answer { reply, sent: None, cookies: HeaderMap::new() };
+            self.handle_answer(batch, SystemTime::now(), answer);
         }
     }
 
@@ -114,19 +127,26 @@ impl Driver {
         };
         let was_answered = answered.is_some();
         while let Some(joined) = answered {
-            let (batch, answer) = joined.expect("a call neither panics nor is cancelled");
-            self.handle_answer(batch, answer).record(&self.shared.recorder, &mut self.pacing);
+            let (batch, started, answer) = joined.expect("a call neither panics nor is cancelled");
+            self.handle_answer(batch, started, answer)
+                .record(&self.shared.recorder, &mut self.pacing);
             answered = self.calls.try_join_next();
         }
         was_answered
     }
 
-    fn handle_answer(&mut self, batch: BatchId, Answer { reply, sent, cookies }: Answer) -> Tally {
+    fn handle_answer(
+        &mut self,
+        batch: BatchId,
+        started: SystemTime,
+        Answer { mut reply, sent, cookies }: Answer,
+    ) -> ReplyStats {
         let mut state = self.shared.state.lock();
-        let State { engine, books, .. } = &mut *state;
-        let mut tally = Tally::new(&reply.verdicts, sent);
+        let State { engine, running, .. } = &mut *state;
+        let mut stats = ReplyStats::new(&reply.verdicts, sent);
         let cookies = (!cookies.is_empty()).then(|| Arc::new(cookies));
         let deadline = sent.unwrap_or_else(now) + self.request_timeout;
+        let store = &*self.shared.encoder.store;
         for (index, entry) in engine.entries(batch).enumerate() {
             let verdict = match &reply.verdicts {
                 Verdicts::All(verdict) => verdict,
@@ -135,32 +155,38 @@ impl Driver {
             for queued in entry {
                 match verdict {
                     Verdict::Applied => {
-                        tally.success.count += 1;
-                        tally.success.bytes += queued.write.encoded().len() as u64;
+                        stats.success.count += 1;
+                        stats.success.bytes += queued.write.encoded().len() as u64;
                         continue;
+                    }
+                    Verdict::Refused(cause)
+                        if self.repeats.on_refusal(store, queued, cause, sent) =>
+                    {
+                        running.on_doubt(queued, started, None)
                     }
                     _ if self.journal.is_none() => {}
                     Verdict::Unanswered(_) | Verdict::TimedOut(_) => {
-                        books.on_doubt(queued, Some(deadline))
+                        running.on_doubt(queued, started, Some(deadline))
                     }
-                    Verdict::Errored(_) => books.on_doubt(queued, None),
+                    Verdict::Errored(_) => running.on_doubt(queued, started, None),
                     _ => {}
                 }
-                tally.add_setbacks(verdict, 1);
+                stats.add_setbacks(verdict, 1);
                 queued.cookies.replace(cookies.clone());
             }
         }
         self.journal.iter_mut().for_each(|journal| journal.on_answer(batch));
         sent.inspect(|&sent| engine.postpone_deadline(batch, sent));
+        self.repeats.end_expired(engine, batch, now() + self.request_timeout, &mut reply.verdicts);
         engine.handle_reply(now(), batch, reply);
         drop(state);
-        if let Some(handler) = self.on_success.as_mut().filter(|_| tally.success.count > 0)
-            && let Err(error) = contain(|| handler(tally.success))
+        if let Some(handler) = self.on_success.as_mut().filter(|_| stats.success.count > 0)
+            && let Err(error) = contain(|| handler(stats.success))
         {
             self.on_success = None;
             self.shared.state.lock().stop(error);
         }
-        tally
+        stats
     }
 
     /// Counts the writes that have ended. A failure is done with only once its handler has returned.
@@ -168,10 +194,9 @@ impl Driver {
         let shared = self.shared.clone();
         let mut state = shared.state.lock();
         let mut failures = Vec::new();
-        for (index, origin, refusal) in std::mem::take(&mut state.refused) {
+        for (number, origin, refusal) in std::mem::take(&mut state.refused) {
             state.extra_bytes -= refusal.subject.len() + REFUSAL_OVERHEAD;
-            let status = Status::new(Code::InvalidArgument, refusal.cause.to_string());
-            failures.push(self.failure(index, origin, status, false, refusal.subject));
+            failures.push(self.place((*refusal).into(), number, origin));
         }
         ended.drain(..).for_each(|ended| self.count(&mut state, ended, &mut failures));
         while let Some(ended) = state.engine.poll_outcome() {
@@ -183,10 +208,10 @@ impl Driver {
             Some(Halt::Requested) | None => {}
         }
         if !failures.is_empty() {
-            let in_doubt = failures.iter().filter(|failure| failure.in_doubt).count() as u64;
+            let in_doubt = failures.iter().filter(|(_, failure)| failure.in_doubt).count() as u64;
             shared.recorder.on_given_up(failures.len() as u64 - in_doubt, in_doubt);
         }
-        for failure in failures {
+        for (number, failure) in failures {
             *if failure.in_doubt {
                 &mut state.summary.in_doubt
             } else {
@@ -197,7 +222,7 @@ impl Driver {
                 .as_mut()
                 .map(|handler| MutexGuard::unlocked(&mut state, || contain(|| handler(&failure))?))
             {
-                Some(Ok(())) => state.books.settle(failure.index),
+                Some(Ok(())) => state.running.settle(number),
                 Some(Err(error)) => {
                     self.on_failure = None;
                     state.unhandled.push(failure);
@@ -211,30 +236,26 @@ impl Driver {
 
     #[inline]
     fn count(
-        &self,
+        &mut self,
         state: &mut State,
         (queued, outcome): (Queued, Outcome<Status>),
-        failures: &mut Vec<Failure>,
+        failures: &mut Vec<(u64, Failure)>,
     ) {
-        state.books.on_end(&queued);
-        let Queued { write, index, origin, .. } = queued;
-        state.extra_bytes -= write.json().len();
+        state.running.on_end(&queued);
+        state.extra_bytes -= queued.write.json().len();
+        let outcome = self.repeats.on_end(&queued, outcome);
+        if state.hand_back(&queued, &outcome) {
+            return;
+        }
+        let Queued { write, number, origin, .. } = queued;
         let (status, in_doubt) = match outcome {
             Outcome::Written => {
                 state.summary.written += 1;
-                return state.books.settle(index);
+                return state.running.settle(number);
             }
             Outcome::Unsent => {
                 state.summary.unsent += 1;
-                return state.unsent.push((
-                    index,
-                    Prepared { content: Some(Ok(write)), origin: Origin::default() },
-                ));
-            }
-            Outcome::Failed { cause, .. } if state.reclaim(index, &write, &cause) => return,
-            // Whether or not an earlier attempt deleted it, reading it again settles what is left to do.
-            Outcome::InDoubt(cause) if write.deletes() && state.reclaim(index, &write, &cause) => {
-                return;
+                return state.unsent.push((number, Content::Write(write).into()));
             }
             Outcome::Failed { cause, attempts: 0 | 1 } => (cause, false),
             Outcome::Failed { cause, attempts } => {
@@ -242,34 +263,22 @@ impl Driver {
             }
             Outcome::InDoubt(cause) => (cause, true),
         };
-        failures.push(self.failure(index, origin, status, in_doubt, Subject::Write(write)));
+        failures.push(self.place(
+            Failure::new(status, in_doubt, Subject::Write(write)),
+            number,
+            origin,
+        ));
         if self.on_failure.is_none() {
             state.closing = true;
             state.engine.stop();
         }
     }
 
-    fn failure(
-        &self,
-        index: u64,
-        origin: Origin,
-        status: Status,
-        in_doubt: bool,
-        subject: Subject,
-    ) -> Failure {
-        let place = self
-            .inputs
-            .get(origin.input)
-            .filter(|_| origin.line > 0)
-            .map(|file| (file.clone(), origin.line));
-        Failure {
-            index,
-            place,
-            status,
-            in_doubt,
-            subject,
-            defaults: Failure::defaults(&self.shared.encoder),
-        }
+    /// Says where a failure came from. It is given with its write's number.
+    fn place(&self, failure: Failure, number: u64, origin: Origin) -> (u64, Failure) {
+        let (encoder, place) = (&self.shared.encoder, origin.place(&self.inputs));
+        let defaults = (encoder.key_field, encoder.rules.op);
+        (number, Failure { index: record_of(number), place, defaults, ..failure })
     }
 }
 

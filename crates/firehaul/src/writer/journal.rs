@@ -1,12 +1,14 @@
 //! When a writer's ledger is saved. Whatever is sent, the saved ledger already allows for it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use firehaul_qos::{BatchId, Safety};
 use foldhash::HashSet;
 
-use super::ledger::Ledger;
+use super::Summary;
+use super::ledger::{Ledger, wall_time};
+use super::numbers::record_of;
 use super::state::{Queued, State};
 use crate::Error;
 
@@ -27,14 +29,15 @@ pub(super) struct Journal {
     request_timeout: Duration,
     expires: Instant,
     horizon: u64,
-    in_flight: Vec<BatchId>,
+    /// Each with the time at which it was put together.
+    in_flight: Vec<(BatchId, SystemTime)>,
     /// The keys of sent writes that have a precondition, and are pending in the saved ledger. Replayed after
     /// its key's next write, such a write would meet another state and end differently.
     conditional_keys: HashSet<u64>,
     /// Whether something has happened that the saved ledger does not know of.
     is_stale: bool,
-    /// How many records had been passed over or had failed at the last look. No answer need tell of those.
-    passed: u64,
+    /// How many records had ended and reservations been made at the last look. No answer need tell of those.
+    progress: u64,
 }
 
 impl Journal {
@@ -47,12 +50,12 @@ impl Journal {
             in_flight: Vec::new(),
             conditional_keys: HashSet::default(),
             is_stale: false,
-            passed: 0,
+            progress: 0,
         }
     }
 
     pub(super) fn on_answer(&mut self, batch: BatchId) {
-        self.in_flight.retain(|&other| other != batch);
+        self.in_flight.retain(|&(other, _)| other != batch);
         self.is_stale = true;
     }
 
@@ -67,18 +70,19 @@ impl Journal {
         leaving: &[BatchId],
         now: Instant,
     ) -> Option<Ledger> {
-        self.in_flight.extend(leaving);
-        let passed = state.summary.skipped + state.summary.failed;
-        self.is_stale |= std::mem::replace(&mut self.passed, passed) != passed;
-        let (engine, running) = (&state.engine, &mut state.books.ledger);
+        self.in_flight.extend(leaving.iter().map(|&batch| (batch, SystemTime::now())));
+        let Summary { written, failed, in_doubt, skipped, .. } = state.summary;
+        let ended = written + failed + in_doubt + skipped + state.running.ledger.reservations;
+        self.is_stale |= std::mem::replace(&mut self.progress, ended) != ended;
+        let (engine, running) = (&state.engine, &mut state.running.ledger);
         let mut is_due = now >= self.expires && (self.is_stale || !leaving.is_empty());
         for queued in leaving.iter().flat_map(|&batch| engine.entries(batch)).flatten() {
             let write = &queued.write;
-            is_due |= queued.index >= self.horizon
+            is_due |= record_of(queued.number) >= self.horizon
                 || write.safety != Safety::Safe
                 || self.conditional_keys.contains(&write.key)
                 || write.has_generated_id && !running.sent_generated_ids;
-            self.conditional_keys.extend(write.has_precondition().then_some(write.key));
+            self.conditional_keys.extend(write.has_precondition.then_some(write.key));
             running.sent_unsafe |= write.safety == Safety::Unsafe;
             running.sent_generated_ids |= write.has_generated_id;
         }
@@ -86,16 +90,22 @@ impl Journal {
             return None;
         }
         (self.expires, self.is_stale) = (now + PERIOD, false);
-        let mut ledger = state.ledger(Some(self.expires + SLACK + self.request_timeout));
+        let last_deadline = self.expires + SLACK + self.request_timeout;
+        let mut ledger = state.ledger(Some(last_deadline));
         ledger.horizon = ledger.horizon.max(ledger.next + LEASE);
         self.horizon = ledger.horizon;
-        let in_flight =
-            self.in_flight.iter().flat_map(|&batch| state.engine.entries(batch)).flatten();
         self.conditional_keys.clear();
-        for Queued { write, index, .. } in in_flight {
-            self.conditional_keys.extend(write.has_precondition().then_some(write.key));
-            if write.safety != Safety::Safe {
-                ledger.doubtful.insert(*index);
+        for &(batch, sent) in &self.in_flight {
+            let mut has_doubts = false;
+            for Queued { write, number, .. } in state.engine.entries(batch).flatten() {
+                self.conditional_keys.extend(write.has_precondition.then_some(write.key));
+                if write.safety != Safety::Safe {
+                    ledger.doubtful.insert(*number);
+                    has_doubts = true;
+                }
+            }
+            if has_doubts {
+                ledger.allow_for(sent..wall_time(last_deadline));
             }
         }
         Some(ledger)

@@ -1,27 +1,35 @@
-//! What a writer must remember for another process to take over from it.
+//! What a job must remember of its records for another process to take over from it.
 
+use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
 use firehaul_qos::{Engine, Safety};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use tonic::Code;
 
-use super::numbers::Numbers;
+use super::Summary;
+use super::numbers::{Numbers, record_of, write_number};
 use super::state::Queued;
 use crate::Status;
 use crate::transport::now;
 
-/// Where each write of a job stands. Writes are numbered in the order of their source.
+/// Where each record of a job stands. Records are numbered in the order of their source, and each write has a
+/// [number](write_number) made from its record's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Ledger {
-    /// Every write from here on is still to do.
+    /// Every record from here on is still to do.
     pub(crate) next: u64,
     /// Those before `next` that are still to do.
     pub(crate) pending: Numbers,
-    /// Those of them that may have been applied, and that a repeat could harm.
+    /// The writes that have ended, of pending records that have several.
+    pub(crate) ended: Numbers,
+    /// The pending writes that may have been applied, and that a repeat could harm.
     pub(crate) doubtful: Numbers,
-    /// No write from here on has been sent.
+    /// When those can have been applied.
+    pub(crate) doubtful_within: Option<Range<SystemTime>>,
+    /// No record from here on has been sent.
     pub(crate) horizon: u64,
     /// Until then, an attempt that has had no answer may still land.
     pub(crate) quiet_at: Option<SystemTime>,
@@ -33,25 +41,69 @@ pub(crate) struct Ledger {
     pub(crate) written: u64,
     pub(crate) failed: u64,
     pub(crate) in_doubt: u64,
-    #[serde(default)]
     pub(crate) skipped: u64,
     pub(crate) retries: u64,
+    /// How many of this run's [`Reservation`]s it accounts for.
+    #[serde(skip)]
+    pub(crate) reservations: u64,
 }
 
 impl Ledger {
-    /// Whether any write with a number in this range is still to do.
-    pub(crate) fn wants(&self, numbers: std::ops::Range<u64>) -> bool {
-        numbers.end > self.next
-            || self.pending.first_from(numbers.start).is_some_and(|first| first < numbers.end)
+    /// Whether any record with a number in this range is still to do.
+    #[inline]
+    pub(crate) fn wants(&self, records: Range<u64>) -> bool {
+        records.end > self.next
+            || self.pending.first_from(records.start).is_some_and(|first| first < records.end)
+    }
+
+    /// Whether anything has been written, or may have been.
+    pub(crate) fn may_have_written(&self) -> bool {
+        self.written + self.in_doubt > 0 || !self.doubtful.is_empty()
+    }
+
+    /// The counts of the records that are done with.
+    pub(crate) fn summary(&self) -> Summary {
+        let Self { written, failed, in_doubt, skipped, retries, .. } = *self;
+        let read = written + failed + in_doubt;
+        Summary { read, written, failed, in_doubt, skipped, retries, ..Summary::default() }
+    }
+
+    /// Widens the time within which doubtful writes can have been applied.
+    pub(super) fn allow_for(&mut self, window: Range<SystemTime>) {
+        self.doubtful_within = Some(union(self.doubtful_within.take(), window));
     }
 }
 
+fn union(one: Option<Range<SystemTime>>, other: Range<SystemTime>) -> Range<SystemTime> {
+    one.map_or(other.clone(), |one| one.start.min(other.start)..one.end.max(other.end))
+}
+
+/// Records that a job enters in the ledger all at once, before it hands over their writes.
+#[derive(Default)]
+pub(crate) struct Reservation {
+    /// The records before this are pending from now on, unless they have ended.
+    pub(crate) end: u64,
+    /// The records that do not have just one write, or of whose writes some have ended.
+    pub(crate) fan_outs: Vec<FanOut>,
+    /// The doubtful writes that turned out never to have been applied.
+    pub(crate) not_applied: Vec<u64>,
+}
+
+pub(crate) struct FanOut {
+    pub(crate) record: u64,
+    pub(crate) writes: u64,
+    /// The writes, by their place among the record's, that an earlier run ended and that do not come again.
+    pub(crate) ended: Vec<u64>,
+}
+
 /// A writer's running ledger, which starts where an earlier run's ended.
-pub(super) struct Books {
+pub(super) struct LedgerState {
     /// The counts in it are the earlier run's.
     pub(super) ledger: Ledger,
-    /// The number of the next write that is taken: first the earlier run's pending ones, then new ones.
-    cursor: u64,
+    /// For each pending record with several writes: how many it has, and how many of them have not ended.
+    fan_outs: HashMap<u64, (u64, u64)>,
+    /// When each doubtful write can have been applied.
+    windows: HashMap<u64, Range<SystemTime>>,
     earlier_horizon: u64,
     earlier_quiet_at: Instant,
     /// The keys that wait for the earlier run's attempts. Only a key's first write needs to.
@@ -60,7 +112,7 @@ pub(super) struct Books {
     held: Vec<(u64, Instant)>,
 }
 
-impl Books {
+impl LedgerState {
     pub(super) fn open(mut ledger: Ledger, engine: &mut Engine<Queued, Status>) -> Self {
         /// The longest request timeout, in case the clock was set back.
         const LONGEST: Duration = Duration::from_secs(3600);
@@ -73,8 +125,14 @@ impl Books {
             .map(|key| (key, quiet_at))
             .collect();
         held.iter().for_each(|&(key, until)| engine.hold(key, until));
+        let window = ledger.doubtful_within.take();
         Self {
-            cursor: 0,
+            fan_outs: HashMap::default(),
+            windows: ledger
+                .doubtful
+                .iter()
+                .filter_map(|number| Some((number, window.clone()?)))
+                .collect(),
             earlier_horizon: ledger.horizon,
             earlier_quiet_at: quiet_at,
             guarded_keys: HashSet::default(),
@@ -84,22 +142,28 @@ impl Books {
         }
     }
 
-    /// Numbers the next write.
+    /// Numbers a write that belongs to no job.
     #[inline]
     pub(super) fn take_number(&mut self) -> u64 {
-        let ledger = &mut self.ledger;
-        let replayed =
-            (self.cursor < ledger.next).then(|| ledger.pending.first_from(self.cursor)).flatten();
-        let number = replayed.unwrap_or_else(|| {
-            ledger.pending.insert(ledger.next);
-            ledger.next += 1;
-            ledger.next - 1
-        });
-        self.cursor = number + 1;
-        number
+        self.ledger.pending.insert(self.ledger.next);
+        self.ledger.next += 1;
+        self.ledger.next - 1
     }
 
-    /// Gives a write to the engine, with whatever the earlier run may have done to it.
+    pub(super) fn reserve(&mut self, Reservation { end, fan_outs, not_applied }: Reservation) {
+        while self.ledger.next < end {
+            self.take_number();
+        }
+        not_applied.into_iter().for_each(|number| self.clear_doubt(number));
+        for FanOut { record, writes, ended } in fan_outs {
+            self.forget_ended(record, writes);
+            self.fan_outs.insert(record, (writes, writes));
+            ended.into_iter().for_each(|place| self.settle(write_number(record, place)));
+        }
+        self.ledger.reservations += 1;
+    }
+
+    /// Gives a write to the engine, with whatever an earlier attempt may have done to it.
     #[inline]
     pub(super) fn submit(
         &mut self,
@@ -107,13 +171,14 @@ impl Books {
         queued: Queued,
         engine: &mut Engine<Queued, Status>,
     ) {
-        let was_tried = queued.index < self.earlier_horizon
-            && match queued.write.safety {
-                Safety::Safe => {
-                    now < self.earlier_quiet_at && self.guarded_keys.insert(queued.write.key)
-                }
-                Safety::Guarded | Safety::Unsafe => self.ledger.doubtful.contains(queued.index),
-            };
+        let was_tried = match queued.write.safety {
+            Safety::Safe => {
+                record_of(queued.number) < self.earlier_horizon
+                    && now < self.earlier_quiet_at
+                    && self.guarded_keys.insert(queued.write.key)
+            }
+            Safety::Guarded | Safety::Unsafe => self.ledger.doubtful.contains(queued.number),
+        };
         if was_tried {
             queued.lands_until.set(Some(self.earlier_quiet_at).filter(|&until| until > now));
             let cause = Status::new(Code::Unknown, "the job was cut off before the answer came");
@@ -123,13 +188,27 @@ impl Books {
         }
     }
 
-    /// An attempt may have been applied. If it had no answer at all, it may yet be until `lands_until`.
-    pub(super) fn on_doubt(&mut self, queued: &Queued, lands_until: Option<Instant>) {
+    /// An attempt that was made at `sent` may have been applied. If it had no answer at all, it may yet be until
+    /// `lands_until`.
+    pub(super) fn on_doubt(
+        &mut self,
+        queued: &Queued,
+        sent: SystemTime,
+        lands_until: Option<Instant>,
+    ) {
         if queued.write.safety != Safety::Safe {
-            self.ledger.doubtful.insert(queued.index);
+            self.ledger.doubtful.insert(queued.number);
+            let window =
+                union(self.window(queued.number), sent..wall_time(lands_until.unwrap_or_else(now)));
+            self.windows.insert(queued.number, window);
         }
         queued.lands_until.set(queued.lands_until.get().max(lands_until));
         self.quiet_at = lands_until.map_or(self.quiet_at, |until| until.max(self.quiet_at));
+    }
+
+    /// When a write can have been applied, if it is doubtful.
+    pub(super) fn window(&self, number: u64) -> Option<Range<SystemTime>> {
+        self.windows.get(&number).cloned()
     }
 
     /// The engine has handed a write back.
@@ -143,22 +222,47 @@ impl Books {
     /// A write needs no more work, from this run or another.
     #[inline]
     pub(super) fn settle(&mut self, number: u64) {
-        self.ledger.pending.remove(number);
+        self.clear_doubt(number);
+        let record = record_of(number);
+        if let Some((writes, left)) = self.fan_outs.get_mut(&record) {
+            *left -= 1;
+            if *left > 0 {
+                return self.ledger.ended.insert(number);
+            }
+            let writes = *writes;
+            self.forget_ended(record, writes);
+            self.fan_outs.remove(&record);
+        }
+        self.ledger.pending.remove(record);
+    }
+
+    #[inline]
+    fn clear_doubt(&mut self, number: u64) {
         self.ledger.doubtful.remove(number);
+        self.windows.remove(&number);
+    }
+
+    fn forget_ended(&mut self, record: u64, writes: u64) {
+        (0..writes).for_each(|place| self.ledger.ended.remove(write_number(record, place)));
     }
 
     /// The ledger as it stands, if nothing more is sent after `last_deadline` less a request's timeout.
     pub(super) fn snapshot(&mut self, last_deadline: Option<Instant>) -> Ledger {
         let now = now();
         self.held.retain(|&(_, until)| until > now);
-        let left = last_deadline
-            .map_or(self.quiet_at, |last| last.max(self.quiet_at))
-            .saturating_duration_since(now);
-        Ledger {
+        let quiet_at = last_deadline.map_or(self.quiet_at, |last| last.max(self.quiet_at));
+        let mut ledger = Ledger {
             horizon: self.ledger.next.max(self.earlier_horizon),
-            quiet_at: (!left.is_zero()).then(|| SystemTime::now() + left),
+            quiet_at: (quiet_at > now).then(|| wall_time(quiet_at)),
             held_keys: self.held.iter().map(|&(key, _)| key).collect(),
             ..self.ledger.clone()
-        }
+        };
+        self.windows.values().for_each(|window| ledger.allow_for(window.clone()));
+        ledger
     }
+}
+
+/// An instant that is not past, on the wall clock.
+pub(super) fn wall_time(instant: Instant) -> SystemTime {
+    SystemTime::now() + instant.saturating_duration_since(now())
 }

@@ -3,39 +3,36 @@
 mod builder;
 mod conflict;
 mod driver;
-mod failure;
 mod journal;
 mod ledger;
 mod numbers;
-mod prepare;
+mod repeats;
+mod reply_stats;
 mod request;
-mod rules;
 mod shared;
 mod state;
-mod tally;
-mod write;
 
+use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use firehaul_qos::EngineStatus;
 use serde::Serialize;
 
+pub(crate) use self::builder::JobSetup;
 pub use self::builder::WriterBuilder;
 pub(crate) use self::conflict::Conflict;
-pub use self::failure::Failure;
 pub(crate) use self::journal::Save;
-pub(crate) use self::ledger::Ledger;
-pub(crate) use self::prepare::{Encoder, Origin};
-pub use self::prepare::{Prepared, Writable};
-pub(crate) use self::rules::{Head, Key, Stamp};
-pub use self::rules::{Op, Rules};
+pub(crate) use self::ledger::{FanOut, Ledger, Reservation};
+pub(crate) use self::numbers::{record_of, write_number};
 use self::state::{Shared, State};
-pub(crate) use self::write::{Draft, Write, hash_key};
 use crate::record::{Record, Value};
+use crate::store::{Encoder, Prepared, Writable};
 use crate::transport::now;
+use crate::write::{Failure, Op, Subject};
 use crate::{Database, Error, Metrics};
 
 pub(crate) type FailureHandler = Box<dyn FnMut(&Failure) -> Result<(), Error> + Send>;
@@ -55,7 +52,7 @@ pub struct Summary {
     pub in_doubt: u64,
     /// Records that were not confirmed before a stop, and are safe to send again.
     pub unsent: u64,
-    /// Records that a job's filter dropped or left as they were. They are not among those `read`.
+    /// Records that a job's filter dropped or left as they were, or that no longer matched. They are not among those `read`.
     #[serde(skip_serializing_if = "is_zero")]
     pub skipped: u64,
     /// How many times a record was sent again.
@@ -137,13 +134,32 @@ impl Writer {
 
     /// Queues these writes in order, for less than they cost one by one.
     pub async fn write_all(&self, writes: impl Into<Vec<Prepared>>) -> Result<(), Error> {
-        let mut writes = writes.into().into_iter();
+        self.admit_all(writes.into(), State::admit).await
+    }
+
+    /// Enters a job's records in the ledger.
+    pub(crate) fn reserve(&self, reservation: Reservation) {
+        self.change(|state| state.running.reserve(reservation));
+    }
+
+    /// Queues the writes of records that have been [reserved](Self::reserve), each with its number.
+    pub(crate) async fn write_numbered(&self, writes: Vec<(u64, Prepared)>) -> Result<(), Error> {
+        self.admit_all(writes, |state, now, (number, write)| state.admit_as(number, now, write))
+            .await
+    }
+
+    async fn admit_all<T>(
+        &self,
+        writes: Vec<T>,
+        admit: impl Fn(&mut State, Instant, T),
+    ) -> Result<(), Error> {
+        let mut writes = writes.into_iter();
         poll_fn(|cx| {
             let (mut state, now) = (self.handle.0.state.lock(), now());
             let mut first = true;
             while !writes.as_slice().is_empty() {
                 ready!(state.poll_room(cx))?;
-                state.admit(now, writes.next().expect("there is one"));
+                admit(&mut state, now, writes.next().expect("there is one"));
                 if std::mem::take(&mut first) {
                     self.handle.0.changed.notify_one();
                 }
@@ -247,17 +263,13 @@ impl Writer {
         self.handle.0.state.lock().ledger(None)
     }
 
-    pub(crate) fn database(&self) -> &Database {
-        &self.encoder().database
-    }
-
     pub(crate) fn encoder(&self) -> &Encoder {
         &self.handle.0.encoder
     }
 
     fn keyed<'k>(&self, op: Op, key: impl Into<Value<'k>>) -> Record {
         let mut record = Record::with_room();
-        record.push(self.encoder().key_field(), key);
+        record.push(self.encoder().key_field, key);
         record.push("__op__", op.name());
         record
     }
@@ -271,7 +283,7 @@ impl Writer {
         let mut record = self.keyed(op, key);
         match record.extend_serialize(fields) {
             Ok(()) => self.prepare(record),
-            Err(cause) => prepare::refuse_partial(cause, &record),
+            Err(cause) => Prepared::refused(cause, Subject::text_of(&record)),
         }
     }
 
@@ -284,7 +296,7 @@ impl Writer {
     fn begin_flush(&self) -> u64 {
         self.change(|state| {
             state.engine.flush();
-            state.books.ledger.next
+            state.running.ledger.next
         })
     }
 
@@ -294,6 +306,14 @@ impl Writer {
             self.handle.0.changed.notify_one();
         }
         state.poll_end(cx)
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("address", self.encoder().store.address())
+            .finish_non_exhaustive()
     }
 }
 

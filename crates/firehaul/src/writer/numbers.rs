@@ -1,7 +1,21 @@
-//! A set of write numbers, which lie in dense runs.
+//! The numbers of records and writes, and sets of them.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+
+/// A record's number takes this many bits, and the rest say which of its writes is meant.
+const RECORD_BITS: u32 = 44;
+
+/// The number of a record's first write is the record's own.
+#[inline]
+pub(crate) fn write_number(record: u64, place: u64) -> u64 {
+    place << RECORD_BITS | record
+}
+
+#[inline]
+pub(crate) fn record_of(write: u64) -> u64 {
+    write & ((1 << RECORD_BITS) - 1)
+}
 
 /// One bit for each number, and no memory for the stretches between them.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -28,6 +42,14 @@ impl Numbers {
 
     pub(crate) fn contains(&self, number: u64) -> bool {
         self.first_from(number) == Some(number)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = u64> {
+        std::iter::successors(self.first_from(0), |last| self.first_from(last + 1))
     }
 
     /// The least member that is at least `start`.

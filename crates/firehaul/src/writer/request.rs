@@ -1,20 +1,20 @@
 //! One batch as one request.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use firehaul_qos::{BatchId, Engine, Safety, Verdict, Verdicts};
+use firehaul_qos::{BatchId, Safety, Verdict, Verdicts};
 use http::HeaderMap;
 
-use super::Write;
-use super::state::Queued;
-use crate::Status;
+use super::state::State;
 use crate::store::{Answer, Request, Store};
+use crate::write::Write;
 
 pub(super) fn assemble(
     store: &dyn Store,
-    engine: &Engine<Queued, Status>,
+    State { engine, running, .. }: &State,
     batch: BatchId,
+    now: SystemTime,
     timeout: Duration,
 ) -> Request {
     let writes = || engine.entries(batch).flatten();
@@ -25,13 +25,15 @@ pub(super) fn assemble(
     let (mut entries, mut parts, mut cookies) = (0, Vec::<&Write>::new(), HeaderMap::new());
     for entry in engine.entries(batch) {
         parts.clear();
+        let mut since = now;
         for queued in entry {
+            since = running.window(queued.number).map_or(since, |window| window.start);
             parts.push(&queued.write);
             for (name, value) in queued.cookies.borrow().iter().flat_map(|kept| kept.iter()) {
                 cookies.insert(name, value.clone());
             }
         }
-        store.add_entry(&parts, &mut body);
+        store.add_entry(&parts, since, &mut body);
         entries += 1;
     }
     let is_unsafe = writes().any(|queued| queued.write.safety == Safety::Unsafe);

@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::ledger::{Books, Ledger};
-use super::prepare::{Encoder, Origin, Prepared, Refusal, lane};
-use super::write::Write;
-use super::{Conflict, Failure, Summary};
+use super::ledger::{Ledger, LedgerState};
+use super::{Conflict, Summary};
 use crate::metrics::Recorder;
+use crate::store::{Content, Encoder, Origin, Prepared};
 use crate::transport::now;
+use crate::write::{Failure, Refusal, Write};
 use crate::{Error, Status};
 
 pub(super) struct Shared {
@@ -33,7 +33,7 @@ pub(super) struct Shared {
 /// A write in the engine's care.
 pub(super) struct Queued {
     pub(super) write: Write,
-    pub(super) index: u64,
+    pub(super) number: u64,
     pub(super) origin: Origin,
     pub(super) cookies: RefCell<Option<Arc<HeaderMap>>>,
     /// Set, where a ledger is kept, if an attempt had no answer.
@@ -46,7 +46,7 @@ impl firehaul_qos::Write for Queued {
     }
 
     fn lane(&self) -> u64 {
-        lane(&self.write.table)
+        self.write.lane()
     }
 
     fn bytes(&self) -> usize {
@@ -64,11 +64,11 @@ impl firehaul_qos::Write for Queued {
     /// Mutations with fixed timestamps give the same row together as one by one. Others could not be retried.
     fn merges_with(&self, next: &Self) -> bool {
         let (first, second) = (&self.write, &next.write);
-        let merges = |write: &Write| write.is_row && write.safety == Safety::Safe;
+        let merges = |write: &Write| write.protocol.merges && write.safety == Safety::Safe;
         merges(first)
             && merges(second)
             && first.table == second.table
-            && first.row_key() == second.row_key()
+            && first.key_bytes() == second.key_bytes()
     }
 }
 
@@ -77,11 +77,13 @@ pub(super) struct State {
     /// What was refused before sending, until the driver reports it.
     pub(super) refused: Vec<(u64, Origin, Box<Refusal>)>,
     /// A write is pending there until it is written, or a handler has taken its failure.
-    pub(super) books: Books,
+    pub(super) running: LedgerState,
     /// Failures that no handler took.
     pub(super) unhandled: Vec<Failure>,
     pub(super) unsent: Vec<(u64, Prepared)>,
     pub(super) conflicts: Option<UnboundedSender<Conflict>>,
+    /// Whether another run can take over what this one leaves pending.
+    pub(super) can_resume: bool,
     pub(super) summary: Summary,
     /// Memory that the engine does not see: refusals, and records kept for failures.
     pub(super) extra_bytes: usize,
@@ -108,24 +110,16 @@ impl State {
     ) -> Self {
         let max_extra_bytes = qos.buffer_max_bytes().div_ceil(2);
         let mut engine = Engine::new(qos, fastrand::u64(..), now());
-        let Ledger { written, failed, in_doubt, skipped, retries, .. } = earlier;
         Self {
             max_extra_bytes,
-            books: Books::open(earlier, &mut engine),
+            summary: earlier.summary(),
+            running: LedgerState::open(earlier, &mut engine),
             engine,
             refused: Vec::new(),
             unhandled: Vec::new(),
             unsent: Vec::new(),
             conflicts: None,
-            summary: Summary {
-                read: written + failed + in_doubt,
-                written,
-                failed,
-                in_doubt,
-                skipped,
-                retries,
-                ..Summary::default()
-            },
+            can_resume: false,
             extra_bytes: 0,
             stops_at_failure,
             source_can_wait,
@@ -149,7 +143,7 @@ impl State {
 
     /// Ready when the writes before number `end` have their outcomes.
     pub(super) fn poll_flushed(&mut self, cx: &Context<'_>, end: u64) -> Poll<Result<(), Error>> {
-        match self.books.ledger.pending.first_from(0) {
+        match self.running.ledger.pending.first_from(0) {
             Some(first) if first < end => self.poll_end(cx),
             _ => Poll::Ready(Ok(())),
         }
@@ -172,39 +166,40 @@ impl State {
 
     #[inline]
     pub(super) fn admit(&mut self, now: Instant, prepared: Prepared) {
-        let index = self.books.take_number();
-        self.admit_as(index, now, prepared);
+        let number = self.running.take_number();
+        self.admit_as(number, now, prepared);
     }
 
     #[inline]
     pub(super) fn admit_as(
         &mut self,
-        index: u64,
+        number: u64,
         now: Instant,
         Prepared { content, origin }: Prepared,
     ) {
-        let Some(content) = content else {
-            self.summary.skipped += 1;
-            return self.books.settle(index);
-        };
-        self.summary.read += 1;
         match content {
-            Ok(write) => {
+            Content::Write(write) => {
                 self.extra_bytes += write.json().len();
                 let (cookies, lands_until) = Default::default();
-                self.books.submit(
-                    now,
-                    Queued { write, index, origin, cookies, lands_until },
-                    &mut self.engine,
-                );
+                let queued = Queued { write, number, origin, cookies, lands_until };
+                self.running.submit(now, queued, &mut self.engine);
             }
-            Err(refusal) => {
+            Content::Refused(refusal) => {
                 self.extra_bytes += refusal.subject.len() + REFUSAL_OVERHEAD;
-                self.refused.push((index, origin, refusal));
+                self.refused.push((number, origin, refusal));
                 // What came before it still goes, so that the stop falls at a place the user can name.
                 self.closing |= self.stops_at_failure;
             }
+            Content::AlreadyWritten => {
+                self.summary.written += 1;
+                self.running.settle(number);
+            }
+            Content::Skipped => {
+                self.summary.skipped += 1;
+                return self.running.settle(number);
+            }
         }
+        self.summary.read += 1;
     }
 
     /// Sends nothing more. The first reason stands.
@@ -222,7 +217,14 @@ impl State {
         let doubts = self.unhandled.iter().filter(|failure| failure.in_doubt).count() as u64;
         let (failed, in_doubt) =
             (failed - (self.unhandled.len() as u64 - doubts), in_doubt - doubts);
-        Ledger { written, failed, in_doubt, skipped, retries, ..self.books.snapshot(last_deadline) }
+        Ledger {
+            written,
+            failed,
+            in_doubt,
+            skipped,
+            retries,
+            ..self.running.snapshot(last_deadline)
+        }
     }
 
     pub(super) fn summary(&self) -> Summary {

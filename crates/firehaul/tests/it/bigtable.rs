@@ -255,7 +255,7 @@ async fn a_missing_table_stops_the_writer_and_a_missing_family_costs_its_records
     let writer = rig.writer();
     queue(&writer, rig.numbered(3)).await;
     let error = writer.close().await.unwrap_err().to_string();
-    assert!(error.contains("--create-table"), "{error}");
+    assert!(error.contains("`create_table`"), "{error}");
     assert_eq!(counts(writer.summary()), [0, 0, 0, 3]);
 
     run(creating(&rig), rig.numbered(1)).await;

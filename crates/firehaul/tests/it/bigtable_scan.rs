@@ -217,21 +217,21 @@ async fn a_selection_of_nothing_makes_no_request() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wrong_selection_is_refused_by_the_name_of_its_flag() {
+async fn a_wrong_selection_is_refused_by_the_name_of_its_option() {
     let rig = Rig::start(Store::Bigtable).await;
-    for (selection, flag) in [
-        (json!({"where": ["a == 1"]}), "--where"),
-        (json!({"order_by": ["a"]}), "--order-by"),
-        (json!({"select": ["a"]}), "--select"),
-        (json!({"group": true}), "--group"),
-        (json!({"shallow": true}), "--shallow"),
-        (json!({"at": "now"}), "--at"),
-        (json!({"family": [".*"]}), "--family"),
-        (json!({"start": "__base64__?"}), "--start"),
+    for (selection, option) in [
+        (json!({"where": ["a == 1"]}), "where"),
+        (json!({"order_by": ["a"]}), "order_by"),
+        (json!({"select": ["a"]}), "select"),
+        (json!({"group": true}), "group"),
+        (json!({"shallow": true}), "shallow"),
+        (json!({"at": "now"}), "at"),
+        (json!({"family": [".*"]}), "family"),
+        (json!({"start": "__base64__?"}), "start"),
     ] {
         let refusal = try_scan(&rig, selection).err();
         assert!(
-            matches!(&refusal, Some(Error::Usage(text)) if text.starts_with(flag)),
+            matches!(&refusal, Some(Error::Usage(text)) if text.options().next().unwrap().name == option),
             "{refusal:?}"
         );
     }

@@ -424,7 +424,7 @@ async fn a_wrong_selection_is_refused_with_its_cause() {
     ] {
         let error = rig.select(path, selection.clone()).err();
         assert!(
-            matches!(&error, Some(Error::Usage(text)) if text.contains(cause)),
+            matches!(&error, Some(Error::Usage(text)) if text.as_str().contains(cause)),
             "{selection}: {error:?}"
         );
     }

@@ -1,9 +1,9 @@
-//! `job::import`. Files are read on a thread of their own, so these run on the real clock, and never wait on it.
+//! `job::Import`. Files are read on a thread of their own, so these run on the real clock, and never wait on it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use firehaul::job::{self, Monitor, Options};
+use firehaul::job::{FileSource, Import, Job, Monitor, Options};
 use firehaul::{Error, Summary};
 use firehaul_sandbox::{Action, Fate};
 use serde_json::{Value, json};
@@ -37,9 +37,12 @@ fn errors(path: &Path) -> Vec<(u64, String)> {
     errors
 }
 
+async fn run(job: Import, options: &Options) -> Result<Summary, Error> {
+    Ok(Job::from(job).run(options, &Monitor::default()).await?.summary)
+}
+
 async fn import(rig: &Rig, inputs: &[&PathBuf], options: &Options) -> Result<Summary, Error> {
-    let inputs = inputs.iter().map(|&path| path.clone().into()).collect();
-    job::import(inputs, rig.database(), options, &Monitor::default()).await
+    run(Import::new(FileSource::new(inputs), rig.target()), options).await
 }
 
 #[tokio::test]
@@ -75,8 +78,9 @@ async fn each_bad_line_or_id_is_dead_lettered_with_its_line_number() {
     let input = file(&folder, "in.jsonl", lines.chain(rest.map(String::from)));
     let (rig, letters) = (Rig::start(Store::Firestore).await, folder.path().join("dead.jsonl"));
     let mut options = with_dead_letters(&letters);
-    options.rules.id = Some("id".into());
-    assert_eq!(counts(import(&rig, &[&input], &options).await.unwrap()), [2, 10, 0, 0]);
+    let mut job = Import::new(FileSource::new([input]), rig.target());
+    job.rules.id = Some("id".into());
+    assert_eq!(counts(run(job.clone(), &options).await.unwrap()), [2, 10, 0, 0]);
     assert_eq!(
         errors(&letters),
         (2..=11).map(|line| (line, "INVALID_ARGUMENT".into())).collect::<Vec<_>>()
@@ -84,7 +88,7 @@ async fn each_bad_line_or_id_is_dead_lettered_with_its_line_number() {
     assert_eq!(rig.stored(), 2);
 
     options.dead_letter = None;
-    let error = import(&rig, &[&input], &options).await.unwrap_err().to_string();
+    let error = run(job, &options).await.unwrap_err().to_string();
     assert!(error.contains("in.jsonl:2: "), "{error}");
 }
 
@@ -128,7 +132,8 @@ async fn an_interrupt_stops_the_job_and_the_monitor_has_the_final_counts() {
         }
         Action::Serve
     });
-    let result = job::import(vec![input.into()], rig.database(), &options, &monitor).await;
+    let job = Job::from(Import::new(FileSource::new([input]), rig.target()));
+    let result = job.run(&options, &monitor).await;
     assert!(matches!(result, Err(Error::Interrupted)), "{result:?}");
     let progress = monitor.progress();
     assert!(matches!(counts(progress.summary), [written, 0, 0, _] if written == rig.stored()));

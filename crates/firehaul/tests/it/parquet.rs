@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use firehaul::job::{self, Monitor, Options};
+use firehaul::job::{Convert, FileSource, FileTarget, Job, Monitor, Options};
 use firehaul::{Error, Record};
 use tempfile::TempDir;
 
@@ -12,14 +12,8 @@ use crate::arrow_round_trip::{canonical, parse, random_records};
 async fn convert(from: &Path, extension: &str) -> Result<PathBuf, Error> {
     let (to, mut options) = (from.with_extension(extension), Options::default());
     options.overwrite = true;
-    job::convert(
-        vec![from.to_owned().into()],
-        None,
-        to.clone().into(),
-        &options,
-        &Monitor::default(),
-    )
-    .await?;
+    let job = Convert::new(FileSource::new([from]), FileTarget::new(&to));
+    Job::from(job).run(&options, &Monitor::default()).await?;
     Ok(to)
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use firehaul::firestore::proto::value::ValueType;
+use firehaul::job::{StoreSource, StoreTarget};
 use firehaul::{
     Database, Failure, QosBuilder, Record, Settings, Summary, Writer, WriterBuilder, firestore,
 };
@@ -120,6 +121,18 @@ impl Rig {
 
     pub(crate) fn database(&self) -> Database {
         open(self.store.address(), &self.settings())
+    }
+
+    pub(crate) fn source(&self) -> StoreSource {
+        let mut source = StoreSource::new(self.store.address().parse().unwrap());
+        source.settings = self.settings();
+        source
+    }
+
+    pub(crate) fn target(&self) -> StoreTarget {
+        let mut target = StoreTarget::new(self.store.address().parse().unwrap());
+        target.settings = self.settings();
+        target
     }
 
     /// A writer that stops at its first failure.

@@ -107,7 +107,7 @@ async fn with_no_handler_a_bad_record_stops_the_writer_after_what_came_before_it
     queue(&writer, rig.numbered(50).chain([Record::new()])).await;
     let error = writer.write(rig.store.set("after", 1)).await.unwrap_err();
     assert_eq!(failed_indexes(&error), [50]);
-    assert!(error.to_string().contains("--id FIELD or --auto-id"), "{error}");
+    assert!(error.to_string().contains("`id` = FIELD or `auto_id`"), "{error}");
     assert_eq!((counts(writer.summary()), rig.stored()), ([50, 1, 0, 0], 50));
 }
 

@@ -116,7 +116,7 @@ fn jq_reshapes_and_drops_in_import_copy_and_export() {
         &format!("import in.jsonl {USERS} --json"),
         "select(.n < 3) | .__name__ = .id | del(.id)",
     );
-    assert_eq!(imported.exits(0).says("1 more passed over").counts(), [2, 0, 0, 0]);
+    assert_eq!(imported.exits(0).says("1 skipped").counts(), [2, 0, 0, 0]);
     scene.with_jq(&format!("copy {USERS} firestore://q/users"), ".n *= 10").exits(0);
     let exported = scene.with_jq("export firestore://q/users", "select(.n == 10)").exits(0);
     assert_eq!(exported.stdout, "{\"__name__\":\"a\",\"n\":10,\"x\":1.0}\n");
@@ -138,9 +138,7 @@ fn a_filter_that_fails_costs_that_record_and_says_why() {
         [1, 1, 0, 0]
     );
     scene.run("import dead.jsonl firestore://q/users").exits(1);
-    for (filter, why) in
-        [(".missing", "not a record"), (".,.", "more than one"), ("halt", "halted")]
-    {
+    for (filter, why) in [(".missing", "not a record"), ("halt", "halted")] {
         assert_eq!(scene.with_jq(&copy, filter).exits(3).says(why).counts(), [0, 2, 0, 0]);
     }
     scene.with_jq(&format!("export {USERS}"), ".n += 1").exits(1).says("\"b\": the filter failed");
@@ -175,9 +173,9 @@ fn the_checkpoint_passes_records_that_need_no_write() {
     let mut job = scene.command(&copy).spawn().unwrap();
     eventually(|| {
         assert!(job.try_wait().unwrap().is_none(), "it ended with no checkpoint on the way");
-        let saved = std::fs::read(scene.path("saved")).unwrap_or_default();
-        let saved: serde_json::Value = serde_json::from_slice(&saved).unwrap_or_default();
-        saved["state"]["ledger"]["skipped"].as_u64() > Some(0)
+        let saved = std::fs::read_to_string(scene.path("saved")).unwrap_or_default();
+        let mut saves = saved.lines().flat_map(serde_json::from_str::<serde_json::Value>);
+        saves.any(|save| save["ledger"]["skipped"].as_u64() > Some(0))
     });
     job.kill().unwrap();
     job.wait().unwrap();

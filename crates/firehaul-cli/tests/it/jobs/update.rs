@@ -1,6 +1,5 @@
 //! `update`.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -131,22 +130,16 @@ fn an_update_beside_a_writer_with_lost_replies_and_a_crash_raises_nothing_twice(
     first.kill().unwrap();
     first.wait().unwrap();
     run(&mut update("--overwrite")).exits(2).says("--resume");
-    let resumed = run(&mut update("--resume")).exits(3).says("retried");
+    let resumed = run(&mut update("--resume")).exits(0).says("retried");
     stop.store(true, Relaxed);
     let added = scene.runtime.block_on(application).unwrap();
 
-    let letters = scene.dead_letters();
-    let reported: BTreeSet<_> =
-        letters.iter().map(|letter| letter["__name__"].as_str().unwrap()).collect();
-    assert_eq!(resumed.counts(), [(DOCUMENTS - reported.len()) as u64, 0, letters.len() as u64, 0]);
-    assert!(reported.len() < DOCUMENTS / 2 && added.iter().any(|&sum| sum > 0));
+    assert_eq!(resumed.counts(), [DOCUMENTS as u64, 0, 0, 0]);
+    assert!(added.iter().any(|&sum| sum > 0));
     for document in scene.exported(USERS) {
         let name = document["__name__"].as_str().unwrap();
         let raises = document["n"].as_i64().unwrap() - added[name.parse::<usize>().unwrap()];
-        assert!(
-            raises == 1 || raises == 0 && reported.contains(name),
-            "{name} was raised by {raises}"
-        );
+        assert_eq!(raises, 1, "{name}");
     }
 }
 

@@ -6,7 +6,8 @@ use super::evidence::{Evidence, Example};
 use super::header::Header;
 use super::{DateOrder, Decimal, REST, Sheet, Type};
 use crate::format::{malformed, misused};
-use crate::record::Quoted;
+use crate::message::Quoted;
+use crate::message::{Message, message, option};
 
 /// How many columns a message lists.
 const MAX_LISTED: usize = 200;
@@ -31,32 +32,30 @@ pub(super) struct Column {
 pub(super) fn declare(sheet: &Sheet, header: &Header) -> io::Result<Vec<Draft>> {
     let (types, rules) = (sheet.options().types().map_err(misused)?, &sheet.source.rules);
     let has = |wanted: &str| !wanted.is_empty() && header.names.iter().any(|name| name == wanted);
-    let missing = |flag, name| {
+    let missing = |given, name| {
         let names = header.names.iter().filter(|name| !name.is_empty());
         let known = list(names.map(|name| Quoted(name).to_string()));
-        misused(format!("{flag} names {}, but the columns are {known}", Quoted(name)))
+        misused(message!("{} names {}, but the columns are {known}", option(given), Quoted(name)))
     };
     if let Some((name, _)) = types.iter().find(|(name, _)| !has(name)) {
-        return Err(missing("--types", name));
+        return Err(missing("types", name));
     }
-    if let Some(id) = rules.id.as_deref().filter(|id| !has(id) && !has(key_field(sheet))) {
-        return Err(missing("--id", id));
+    if let Some(id) =
+        rules.id.as_deref().filter(|id| !has(id) && !has(sheet.destination().key_field))
+    {
+        return Err(missing("id", id));
     }
     let draft = |name: &String| {
         let declared = types.iter().rfind(|(own, _)| own == name).map(|&(_, kind)| kind);
         let declared = declared.or(match name.as_str() {
             REST | "__if__" => Some(Type::Json),
             "" | "__name__" | "__key__" | "__op__" => Some(Type::String),
-            _ => sheet.is_for_bigtable().then_some(Type::String),
+            _ => (!sheet.destination().has_types).then_some(Type::String),
         });
         let is_open = matches!(declared, None | Some(Type::Int | Type::Double | Type::Timestamp));
         Draft { name: name.clone(), declared, evidence: is_open.then(Evidence::default) }
     };
     Ok(header.names.iter().map(draft).collect())
-}
-
-pub(super) fn key_field(sheet: &Sheet) -> &'static str {
-    if sheet.is_for_bigtable() { "__key__" } else { "__name__" }
 }
 
 /// Decides what is still open, and tells the user.
@@ -66,7 +65,7 @@ pub(super) fn settle(
     drafts: Vec<Draft>,
 ) -> io::Result<Vec<Column>> {
     let marks = Marks::of(sheet, header, &drafts);
-    let has_key_column = header.names.iter().any(|name| name == key_field(sheet));
+    let has_key_column = header.names.iter().any(|name| name == sheet.destination().key_field);
     let (mut columns, mut remarks) = (Vec::new(), Vec::new());
     for Draft { name, declared, evidence } in drafts {
         let is_key = sheet.source.rules.id.as_ref() == Some(&name);
@@ -89,13 +88,14 @@ pub(super) fn settle(
                 None
             }
         };
-        remarks.extend(remark.map(|remark| format!("{} {remark}", Quoted(&column.name))));
+        remarks
+            .extend(remark.map(|remark: Message| message!("{} {}", Quoted(&column.name), remark)));
         columns.push(column);
     }
     let shown = columns.iter().filter(|column| !column.name.is_empty() && column.name != REST);
     let types = list(shown.map(|column| format!("{}={}", column.label(), column.kind)));
-    sheet.source.note(format_args!("types {types}"));
-    remarks.iter().take(MAX_LISTED).for_each(|remark| sheet.source.note(remark));
+    sheet.source.note(format!("types {types}"));
+    remarks.into_iter().take(MAX_LISTED).for_each(|remark| sheet.source.note(remark));
     Ok(columns)
 }
 
@@ -106,7 +106,7 @@ impl Column {
         if quoted.len() == self.name.len() + 2 { self.name.clone() } else { quoted }
     }
 
-    fn infer(&mut self, evidence: &Evidence, marks: &Marks) -> io::Result<Option<String>> {
+    fn infer(&mut self, evidence: &Evidence, marks: &Marks) -> io::Result<Option<Message>> {
         let is_numeric = Decimal::BOTH.iter().any(|&mark| evidence.is_numeric(mark));
         match marks.choose(evidence) {
             Err(cell) if is_numeric => return Err(self.which_mark(cell)),
@@ -125,27 +125,31 @@ impl Column {
         if evidence.is_dates() {
             let dates = &evidence.dates;
             let order = match dates.leaves_order_open() {
-                Some(_) => ", given --date-order dmy or mdy",
-                None => "",
+                Some(_) => message!(", given {} or mdy", option("date_order").set_to("dmy")),
+                None => Message::default(),
             };
-            return Ok(Some(format!(
-                "stays text, since {} has no time zone; --types {}=timestamp converts it{order}",
+            return Ok(Some(message!(
+                "stays text, since {} has no time zone; {} converts it{}",
                 dates.first,
-                self.label()
+                option("types").set_to(format!("{}=timestamp", self.label())),
+                order
             )));
         }
-        Ok(reason.map(|reason| format!("stays text, since {reason}; see --types and --null")))
+        Ok(reason.map(|reason| {
+            message!("stays text, since {reason}; see {} and {}", option("types"), option("null"))
+        }))
     }
 
-    fn read_dates(&mut self, evidence: &Evidence, sheet: &Sheet) -> io::Result<Option<String>> {
+    fn read_dates(&mut self, evidence: &Evidence, sheet: &Sheet) -> io::Result<Option<Message>> {
         let dates = &evidence.dates;
         self.order = match (sheet.options().date_order, dates.leaves_order_open()) {
             (Some(order), _) => order,
             (None, Some(cell)) => {
-                return Err(malformed(format!(
-                    "column {} holds {cell}, and does not show whether the day or the month comes first; \
-                     give --date-order dmy or --date-order mdy",
-                    Quoted(&self.name)
+                return Err(malformed(message!(
+                    "column {} holds {cell}, and does not show whether the day or the month comes first; give {} or {}",
+                    Quoted(&self.name),
+                    option("date_order").set_to("dmy"),
+                    option("date_order").set_to("mdy")
                 )));
             }
             (None, None) if dates.month_first.exists() => DateOrder::Mdy,
@@ -153,16 +157,22 @@ impl Column {
         };
         let is_assumed = dates.first.exists() && sheet.options().time_zone.is_none();
         Ok(is_assumed.then(|| {
-            format!("is read as UTC where it names no zone, as {}; see --time-zone", dates.first)
+            message!(
+                "is read as UTC where it names no zone, as {}; see {}",
+                dates.first,
+                option("time_zone")
+            )
         }))
     }
 
     fn which_mark(&self, cell: &Example) -> io::Error {
-        malformed(format!(
-            "column {} holds {cell}, which can be read in more than one way; give --decimal point (as in \
-             1,234.5), --decimal comma (as in 1.234,5), or --types {}=string",
+        malformed(message!(
+            "column {} holds {cell}, which can be read in more than one way; give {} (as in 1,234.5), \
+             {} (as in 1.234,5), or {}",
             Quoted(&self.name),
-            self.label()
+            option("decimal").set_to("point"),
+            option("decimal").set_to("comma"),
+            option("types").set_to(format!("{}=string", self.label()))
         ))
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use super::number::{Number, boolean, fits_double, non_finite, plain_int};
 use super::time::{Local, is_lossless_instant};
 use super::{Decimal, Type};
-use crate::record::Quoted;
+use crate::message::Quoted;
 
 /// The first cell of some kind, to show in a message.
 #[derive(Default)]

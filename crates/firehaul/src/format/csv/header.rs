@@ -9,7 +9,8 @@ use super::rows::{Dialect, Row};
 use super::time::Local;
 use super::{Decimal, Sheet, fault, table};
 use crate::format::misused;
-use crate::record::Quoted;
+use crate::message::Quoted;
+use crate::message::{Message, message, option};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
@@ -31,7 +32,7 @@ struct Line {
     number: u64,
     next: u64,
     cells: Vec<String>,
-    flaw: Option<String>,
+    flaw: Option<Message>,
 }
 
 impl Line {
@@ -145,8 +146,10 @@ impl Sample {
             && best.dialect.delimiter != b'\t'
         {
             let [one, other] = [best, next].map(|sample| char::from(sample.dialect.delimiter));
-            let cause =
-                format!("either {one:?} or {other:?} could part the cells; give --delimiter");
+            let cause = message!(
+                "either {one:?} or {other:?} could part the cells; give {}",
+                option("delimiter")
+            );
             return Err(fault(best.lines[best.titles].number, cause));
         }
         Ok(samples.swap_remove(0))
@@ -162,10 +165,11 @@ impl Header {
             && dialect.is_padded
             && (title.cells.len(), title.next) == (1, top.number)
         {
-            let cause = format!(
-                "{} is either a title (give --skip-rows {}) or the name of the only column (give --delimiter tab)",
+            let cause = message!(
+                "{} is either a title (give {}) or the name of the only column (give {})",
                 Quoted(&title.cells[0]),
-                title.number
+                option("skip_rows").set_to(title.number),
+                option("delimiter").set_to("tab")
             );
             return Err(fault(title.number, cause));
         }
@@ -173,8 +177,9 @@ impl Header {
         let mut header = if !options.header.is_empty() {
             Self { dialect, names: options.header.clone(), line: None, first_row: top.number }
         } else if let Some(flaw) = &top.flaw {
-            return Err(fault(top.number, flaw));
-        } else if sheet.is_for_bigtable() && top.cells[0].is_empty() && !has_key_flag(sheet) {
+            return Err(fault(top.number, flaw.clone()));
+        } else if !sheet.destination().has_types && top.cells[0].is_empty() && !has_key_flag(sheet)
+        {
             Self::of_cbt(sheet, dialect, top, below.first())?
         } else {
             if options.skip_rows.is_none() {
@@ -186,10 +191,11 @@ impl Header {
         header.fit_to(below);
         header.check_names()?;
         if let Some(title) = lines[..titles].first() {
-            sheet.source.note(format_args!(
-                "the header is on line {}, under {}; --skip-rows N says where it is",
+            sheet.source.note(message!(
+                "the header is on line {}, under {}; {} says where it is",
                 top.number,
-                Quoted(&title.cells[0])
+                Quoted(&title.cells[0]),
+                option("skip_rows").taking("N")
             ));
         }
         Ok(Some(header))
@@ -223,17 +229,23 @@ impl Header {
                 (names.collect(), qualifiers)
             }
             (true, Some(_)) => {
-                let cause =
-                    "this row names the families; leave out --family, or give --skip-rows 1";
+                let cause = message!(
+                    "this row names the families; leave out {}, or give {}",
+                    option("family"),
+                    option("skip_rows").set_to(1)
+                );
                 return Err(fault(top.number, cause));
             }
             (false, None) => {
-                let cause = "the first column has no name, as for `cbt import`, but no row of qualifiers \
-                             follows a row of families; give --family";
+                let cause = message!(
+                    "the first column has no name, as for `cbt import`, but no row of qualifiers \
+                     follows a row of families; give {}",
+                    option("family")
+                );
                 return Err(fault(top.number, cause));
             }
         };
-        names[0] = "__key__".into();
+        names[0] = sheet.destination().key_field.into();
         Ok(Self { dialect, names, line: Some(last.number), first_row: last.next })
     }
 
@@ -255,25 +267,30 @@ impl Header {
         let repeated = self.names.iter().find(|name| !name.is_empty() && !seen.insert(*name));
         match (repeated.map(|name| Quoted(name)), self.line) {
             (None, _) => Ok(()),
-            (Some(name), None) => Err(misused(format!("--header names {name} twice"))),
+            (Some(name), None) => Err(misused(message!("{} names {name} twice", option("header")))),
             (Some(name), Some(line)) => {
-                Err(fault(line, format!("two columns are named {name}; {}", renaming(line))))
+                Err(fault(line, message!("two columns are named {name}; {}", renaming(line))))
             }
         }
     }
 
     /// The error for a cell that stands under no name.
     pub(super) fn unnamed(&self, place: usize, line: u64, cell: &str) -> io::Error {
-        let advice = self.line.map_or("name it in --header".into(), |line| {
-            format!("{}. If the header is not on line {line}, give --skip-rows", renaming(line))
+        let advice = self.line.map_or(message!("name it in {}", option("header")), |line| {
+            message!(
+                "{}. If the header is not on line {line}, give {}",
+                renaming(line),
+                option("skip_rows")
+            )
         });
         let (column, cell) = (place + 1, Quoted(cell));
-        fault(line, format!("column {column} holds {cell} and has no name; {advice}"))
+        fault(line, message!("column {column} holds {cell} and has no name; {}", advice))
     }
 }
 
-fn renaming(line: u64) -> String {
-    format!("mend the header, or replace it with --skip-rows {line} --header NAME,NAME,…")
+fn renaming(line: u64) -> Message {
+    let (skip, header) = (option("skip_rows").set_to(line), option("header").taking("NAME,NAME,…"));
+    message!("mend the header, or replace it with {} {}", skip, header)
 }
 
 fn has_key_flag(sheet: &Sheet) -> bool {
@@ -289,11 +306,11 @@ fn refuse_data_as_names(top: &Line) -> io::Result<()> {
     let Some((_, cell)) = top.cells.iter().map(|cell| cell.trim()).enumerate().find(is_data) else {
         return Ok(());
     };
-    let cause = format!(
-        "{} looks like a value and not a column's name; name the columns with --header NAME,NAME,…, \
-         or give --skip-rows {} if this is the header",
+    let cause = message!(
+        "{} looks like a value and not a column's name; name the columns with {}, or give {} if this is the header",
         Quoted(cell),
-        top.number - 1
+        option("header").taking("NAME,NAME,…"),
+        option("skip_rows").set_to(top.number - 1)
     );
     Err(fault(top.number, cause))
 }

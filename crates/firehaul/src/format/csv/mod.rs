@@ -13,7 +13,6 @@ mod table;
 mod time;
 mod write;
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::sync::Arc;
@@ -27,14 +26,14 @@ pub use self::options::{CsvOptions, DateOrder, Decimal, Totals};
 use self::rows::{Cutter, Dialect, Row, Rows};
 use self::table::Table;
 pub(super) use self::write::write;
-use super::{Block, Blocks, Source, Stream, malformed, misused};
-use crate::Address;
+use super::{Block, Blocks, Destination, InputFile, Stream, malformed, misused};
+use crate::message::{Message, message, option};
 
 /// The column that holds, as a JSON object, the fields that got no column of their own.
 const REST: &str = "__rest__";
 
 /// `usual` is the delimiter that the format's name implies.
-pub(super) fn read(source: Source, usual: u8) -> io::Result<Blocks> {
+pub(super) fn read(source: InputFile, usual: u8) -> io::Result<Blocks> {
     let zone = Table::zone(&source.options.csv)?;
     let sheet = Sheet::open(source)?;
     let Some(header) = Header::find(&sheet, usual)? else {
@@ -55,16 +54,19 @@ pub(super) fn read(source: Source, usual: u8) -> io::Result<Blocks> {
 
 /// An input that can be read again and again.
 struct Sheet {
-    source: Source,
+    source: InputFile,
     file: Arc<File>,
     encoding: Option<&'static Encoding>,
 }
 
 impl Sheet {
-    fn open(source: Source) -> io::Result<Self> {
+    fn open(source: InputFile) -> io::Result<Self> {
         let encoding = source.options.csv.encoding.as_ref().map(|name| {
             Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
-                misused(format!("--encoding knows no {name:?}; try windows-1252 or shift_jis"))
+                misused(message!(
+                    "{} knows no {name:?}; try windows-1252 or shift_jis",
+                    option("encoding")
+                ))
             })
         });
         // Decoding it would hide bad bytes behind a replacement character.
@@ -76,8 +78,8 @@ impl Sheet {
         &self.source.options.csv
     }
 
-    fn is_for_bigtable(&self) -> bool {
-        matches!(self.source.target, Some(Address::Bigtable { .. }))
+    fn destination(&self) -> &Destination {
+        self.source.destination()
     }
 
     fn rewound(&self) -> io::Result<Stream> {
@@ -103,7 +105,7 @@ impl Sheet {
     fn cut(&self, input: Stream, dialect: Dialect, first_line: u64) -> Cutter<Stream> {
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(self.encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
-        Cutter::new(Box::new(decoder.build(input)), dialect, first_line, self.source.max_record)
+        Cutter::new(Box::new(decoder.build(input)), dialect, first_line, self.source.max_record())
     }
 }
 
@@ -122,8 +124,13 @@ fn survey(sheet: &Sheet, header: &Header, columns: &mut [columns::Draft]) -> io:
                 Some(Totals::Keep) => {}
                 Some(Totals::Skip) => return Ok(line),
                 None => {
-                    let advice = "give --totals skip to leave it out, or --totals keep";
-                    return Err(fault(line, format!("the last row looks like totals; {advice}")));
+                    let [skip, keep] = ["skip", "keep"].map(|what| option("totals").set_to(what));
+                    let cause = message!(
+                        "the last row looks like totals; give {} to leave it out, or {}",
+                        skip,
+                        keep
+                    );
+                    return Err(fault(line, cause));
                 }
             }
             let Ok(cells) = table::cells(&row, columns.len()) else { continue };
@@ -148,6 +155,7 @@ fn says_total(row: &Row<'_>) -> bool {
     row.width() > 1 && labels.iter().any(|known| label.eq_ignore_ascii_case(known.as_bytes()))
 }
 
-fn fault(line: u64, cause: impl Display) -> io::Error {
-    malformed(format!("line {line}: {cause}"))
+fn fault(line: u64, cause: impl Into<Message>) -> io::Error {
+    let cause: Message = cause.into();
+    malformed(message!("line {line}: {}", cause))
 }

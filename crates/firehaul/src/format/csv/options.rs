@@ -6,6 +6,8 @@ use std::str::FromStr;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
+use crate::message::{Message, message, option};
+
 /// How CSV and TSV are read and written. What is left unset is found from the file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "CSV and TSV"))]
@@ -19,7 +21,7 @@ pub struct CsvOptions {
     #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT", allow_hyphen_values = true))]
     pub null: Vec<String>,
     /// The character between cells, or `tab`
-    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR", value_parser = check_delimiter))]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
     pub delimiter: Option<String>,
     /// The decimal mark. The other one then parts thousands
     #[cfg_attr(feature = "clap", arg(long, value_name = "MARK"))]
@@ -51,12 +53,31 @@ pub struct CsvOptions {
 }
 
 impl CsvOptions {
-    pub(super) fn delimiter(&self) -> Result<Option<u8>, String> {
+    /// These options, with those of `other` where they are unset.
+    pub(crate) fn or(self, other: Self) -> Self {
+        let or = |own: Vec<String>, other| if own.is_empty() { other } else { own };
+        Self {
+            types: or(self.types, other.types),
+            null: or(self.null, other.null),
+            delimiter: self.delimiter.or(other.delimiter),
+            decimal: self.decimal.or(other.decimal),
+            date_order: self.date_order.or(other.date_order),
+            time_zone: self.time_zone.or(other.time_zone),
+            skip_rows: self.skip_rows.or(other.skip_rows),
+            header: or(self.header, other.header),
+            totals: self.totals.or(other.totals),
+            encoding: self.encoding.or(other.encoding),
+            no_quotes: self.no_quotes || other.no_quotes,
+            raw: self.raw || other.raw,
+        }
+    }
+
+    pub(crate) fn delimiter(&self) -> Result<Option<u8>, Message> {
         self.delimiter.as_deref().map(delimiter).transpose()
     }
 
     /// Each column's name with its type. A name may hold commas, since only a type ends an entry.
-    pub(super) fn types(&self) -> Result<Vec<(&str, Type)>, String> {
+    pub(super) fn types(&self) -> Result<Vec<(&str, Type)>, Message> {
         let mut types = Vec::new();
         for list in &self.types {
             let mut start = 0;
@@ -68,9 +89,10 @@ impl CsvOptions {
                         start = end + 1;
                     }
                     None if end == list.len() => {
-                        return Err(format!(
-                            "--types cannot read {:?}; give COLUMN=TYPE, where TYPE is string, int, double, \
+                        return Err(message!(
+                            "{} cannot read {:?}; give COLUMN=TYPE, where TYPE is string, int, double, \
                              bool, timestamp, json, bytes or ref",
+                            option("types"),
                             &list[start..]
                         ));
                     }
@@ -87,18 +109,15 @@ impl CsvOptions {
     }
 }
 
-fn delimiter(text: &str) -> Result<u8, String> {
+fn delimiter(text: &str) -> Result<u8, Message> {
     match text.as_bytes() {
         b"tab" | br"\t" => Ok(b'\t'),
         &[byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(byte),
-        _ => Err("--delimiter takes `tab`, or one ASCII character that is no quote".into()),
+        _ => Err(message!(
+            "{} takes `tab`, or one ASCII character that is no quote",
+            option("delimiter")
+        )),
     }
-}
-
-/// An export would otherwise find out only after all its reading.
-#[cfg(feature = "clap")]
-fn check_delimiter(text: &str) -> Result<String, String> {
-    delimiter(text).map(|_| text.into())
 }
 
 /// The mark before a number's decimals.

@@ -6,6 +6,8 @@ use std::ops::Range;
 use csv_core::{ReadFieldResult, ReaderBuilder};
 use memchr::{memchr, memchr_iter, memchr2, memchr2_iter, memchr3};
 
+use crate::message::{Message, message, option};
+
 const READ_SIZE: usize = 64 << 10;
 
 /// A row's write takes no more cells than this, and a document far fewer.
@@ -118,7 +120,7 @@ pub(super) struct Cutter<R> {
 enum Halt {
     /// The row goes on in text that has not been read.
     Incomplete,
-    Broken(String),
+    Broken(Message),
 }
 
 impl<R: Read> Cutter<R> {
@@ -142,7 +144,7 @@ impl<R: Read> Cutter<R> {
             let cause = match halt {
                 _ if !rows.places.is_empty() => return Ok(Some(rows)),
                 Halt::Broken(cause) => cause,
-                Halt::Incomplete if self.rest.len() > self.max_row => format!(
+                Halt::Incomplete if self.rest.len() > self.max_row => message!(
                     "the row is over {} MiB, more than any record can take; look for a quote that is never closed",
                     self.max_row >> 20
                 ),
@@ -235,11 +237,11 @@ impl Parser {
             }
             if !is_well_quoted {
                 if line_breaks(&raw[used..used + len]) > 0 {
-                    return Err(Halt::Broken(
+                    return Err(Halt::Broken(message!(
                         "a quote opens a cell and is not closed, so the cell would swallow the rows below; \
-                         close it, or give --no-quotes if quotes are plain text in this file"
-                            .into(),
-                    ));
+                         close it, or give {} if quotes are plain text in this file",
+                        option("no_quotes").on()
+                    )));
                 }
                 has_stray_quote = true;
             }

@@ -7,44 +7,49 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use jiff::tz::TimeZone;
 
-use super::columns::{Column, key_field};
+use super::columns::Column;
 use super::number::{Number, boolean, non_finite, plain_int};
 use super::rows::{Row, Rows};
 use super::time::{Local, instant};
 use super::{CsvOptions, Decimal, REST, Sheet, Type};
-use crate::format::{Block, Unparsed, misused};
-use crate::record::{Invalid, Quoted, Record, Value};
+use crate::format::{Block, Destination, Unparsed, misused};
+use crate::message::Quoted;
+use crate::message::{Message, message, option};
+use crate::record::{Invalid, Record, Value};
 
 pub(super) struct Table {
     columns: Vec<Column>,
     options: CsvOptions,
     zone: TimeZone,
-    key_field: &'static str,
-    is_for_bigtable: bool,
+    destination: Destination,
 }
 
 /// A row's cells, or why it is no record.
 pub(super) fn cells<'a>(
     row: &Row<'a>,
     width: usize,
-) -> Result<impl Iterator<Item = &'a str> + use<'a>, String> {
+) -> Result<impl Iterator<Item = &'a str> + use<'a>, Message> {
     if row.has_stray_quote {
-        return Err(
+        return Err(message!(
             "a quote is out of place; put the whole cell in quotes and double those inside it, \
-                    or give --no-quotes if quotes are plain text in this file"
-                .into(),
-        );
+             or give {} if quotes are plain text in this file",
+            option("no_quotes").on()
+        ));
     }
     if row.width() != width {
-        return Err(format!(
+        return Err(message!(
             "the row has {} cells where the header has {width}; put quotes around a cell that holds the \
-             delimiter. If every row is so, give --skip-rows or --delimiter",
-            row.width()
+             delimiter. If every row is so, give {} or {}",
+            row.width(),
+            option("skip_rows"),
+            option("delimiter")
         ));
     }
     row.cells().ok_or_else(|| {
-        "not valid UTF-8; save the file as UTF-8, or give its --encoding, such as windows-1252"
-            .into()
+        message!(
+            "not valid UTF-8; save the file as UTF-8, or give its {}, such as windows-1252",
+            option("encoding")
+        )
     })
 }
 
@@ -54,42 +59,44 @@ impl Table {
             columns,
             options: sheet.options().clone(),
             zone,
-            key_field: key_field(sheet),
-            is_for_bigtable: sheet.is_for_bigtable(),
+            destination: sheet.destination().clone(),
         }
     }
 
     pub(super) fn zone(options: &CsvOptions) -> io::Result<TimeZone> {
         options.time_zone.as_ref().map_or(Ok(TimeZone::UTC), |name| {
             TimeZone::get(name).map_err(|_| {
-                misused(format!("--time-zone knows no {name:?}; give a name like Europe/Berlin"))
+                misused(message!(
+                    "{} knows no {name:?}; give a name like Europe/Berlin",
+                    option("time_zone")
+                ))
             })
         })
     }
 
-    fn fill(&self, row: &Row<'_>, record: &mut Record, json: &mut Record) -> Result<(), String> {
+    fn fill(&self, row: &Row<'_>, record: &mut Record, json: &mut Record) -> Result<(), Message> {
         record.clear();
         for (cell, column) in cells(row, self.columns.len())?.zip(&self.columns) {
             let name = column.name.as_str();
             let text = if column.kind == Type::String { cell } else { cell.trim_ascii() };
             if self.options.is_null(text) || name.is_empty() {
-                if !(self.is_for_bigtable || name.is_empty() || name == REST) {
+                if self.destination.has_types && !name.is_empty() && name != REST {
                     record.push(name, Value::Null);
                 }
                 continue;
             }
             if column.needs_key {
-                if cell.contains('/') && !self.is_for_bigtable {
-                    return Err(format!("the key {} holds a `/`, which no id can", Quoted(cell)));
+                if cell.contains('/') && self.destination.path.is_some() {
+                    return Err(message!("the key {} holds a `/`, which no id can", Quoted(cell)));
                 }
-                record.push(self.key_field, cell);
+                record.push(self.destination.key_field, cell);
             }
             if column.kind == Type::String {
                 record.push(name, cell);
             } else if let Err(expected) = self.push(column, text, record, json) {
                 record.push(name, cell);
-                let cause = format!("holds {}, which is not {expected}", Quoted(cell));
-                record.spoil(|record| record.last().invalid(cause));
+                let cause = message!("holds {}, which is not {}", Quoted(cell), expected);
+                record.mark_invalid(|record| record.last().invalid(cause));
             }
         }
         Ok(())
@@ -103,14 +110,14 @@ impl Table {
         cell: &str,
         record: &mut Record,
         json: &mut Record,
-    ) -> Result<(), String> {
+    ) -> Result<(), Message> {
         let (name, number) = (column.name.as_str(), || Number::read(cell, column.decimal));
         match column.kind {
             Type::String => record.push(name, cell),
             Type::Int => {
                 let value = plain_int(cell).or_else(|| number()?.int());
                 let value = value.ok_or_else(|| expected("an integer within int64"))?;
-                if self.is_for_bigtable {
+                if !self.destination.has_types {
                     record.begin_map(name).expect("a row is two levels deep");
                     record.push("__int64__", value);
                     record.end();
@@ -153,11 +160,16 @@ impl Table {
     }
 }
 
-fn expected(what: &str) -> String {
-    format!("{what}; mend the cell, or see --types and --null")
+fn expected(what: &str) -> Message {
+    message!("{what}; mend the cell, or see {} and {}", option("types"), option("null"))
 }
 
-fn push_json(name: &str, cell: &str, record: &mut Record, json: &mut Record) -> Result<(), String> {
+fn push_json(
+    name: &str,
+    cell: &str,
+    record: &mut Record,
+    json: &mut Record,
+) -> Result<(), Message> {
     json.parse_json(&format!("{{\"\":{cell}}}")).map_err(|_| expected("valid JSON"))?;
     json.check().map_err(|flaw| format!("a value ({flaw})"))?;
     match json.fields().only().ok_or_else(|| expected("one JSON value"))?.value() {

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 
 use super::number::Number;
 use super::{CsvOptions, Decimal, REST};
-use crate::format::json::write_value;
 use crate::format::{Spool, misused};
+use crate::message::{message, option};
+use crate::record::json::write_value;
 use crate::record::{Field, Record, Value};
 
 /// Fields past these go in one last column, so that keys such as user ids cannot widen the table without end.
@@ -48,12 +49,13 @@ pub(in crate::format) fn write(
     })?;
     writer.flush()?;
     if columns.has_rest {
-        spool.note(format_args!("The fields that got no column are in {REST}, as JSON"));
+        spool.note(format!("The fields that got no column are in {REST}, as JSON"));
     }
     if cells.guarded > 0 {
-        spool.note(format_args!(
-            "Cells that a spreadsheet would run as formulas now start with ' ({} in all); --raw leaves them as they are",
-            cells.guarded
+        spool.note(message!(
+            "Cells that a spreadsheet would run as formulas now start with ' ({} in all); {} leaves them as they are",
+            cells.guarded,
+            option("raw").on()
         ));
     }
     Ok(())

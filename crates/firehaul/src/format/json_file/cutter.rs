@@ -6,9 +6,9 @@ use super::COLLECTIONS;
 use super::scanner::Scanner;
 use super::shape::{Shape, is_for_document};
 use super::slices::{Place, Slices};
-use crate::Address;
-use crate::format::{Block, Source, malformed};
-use crate::record::{Invalid, Quoted};
+use crate::format::{Block, InputFile, malformed};
+use crate::message::Quoted;
+use crate::record::Invalid;
 
 const BLOCK_SIZE: usize = 128 << 10;
 
@@ -17,7 +17,7 @@ const MAX_FRAMES: usize = 3 * 101;
 
 pub(super) struct Cutter<R> {
     scanner: Scanner<R>,
-    source: Source,
+    source: InputFile,
     /// Whether documents may have subcollections in them.
     is_tree: bool,
     /// What is open in the file, outermost first.
@@ -59,9 +59,14 @@ struct Document {
 }
 
 impl<R: BufRead> Cutter<R> {
-    pub(super) fn new(input: R, shape: Shape, is_tree: bool, source: Source) -> io::Result<Self> {
+    pub(super) fn new(
+        input: R,
+        shape: Shape,
+        is_tree: bool,
+        source: InputFile,
+    ) -> io::Result<Self> {
         let mut cutter = Self {
-            scanner: Scanner::new(input, source.max_record),
+            scanner: Scanner::new(input, source.max_record()),
             source,
             is_tree,
             frames: vec![Frame::End],
@@ -147,7 +152,7 @@ impl<R: BufRead> Cutter<R> {
 
     fn enter_document(&mut self, path: Path) -> io::Result<()> {
         let (line, mut text) = (self.scanner.line, Vec::new());
-        open_record(self.key_field(), &path.text, &mut text);
+        open_record(self.source.destination().key_field, &path.text, &mut text);
         let (place, records_before) = (Place::at(line), self.records);
         self.enter(Frame::Document(Document {
             path,
@@ -173,7 +178,7 @@ impl<R: BufRead> Cutter<R> {
                 self.block.text.push(b'}');
                 self.end_record(place, path.refusal);
             }
-            Frame::End if self.missing_parents > 0 => self.source.note(format_args!(
+            Frame::End if self.missing_parents > 0 => self.source.note(format!(
                 "documents with subcollections and no fields are taken as missing, and not written: {}",
                 self.missing_parents
             )),
@@ -184,20 +189,13 @@ impl<R: BufRead> Cutter<R> {
     /// Reads the id of a document or collection.
     fn child(&mut self, parent: &Path) -> io::Result<Path> {
         let id = self.scanner.name()?;
-        let is_wrong = id.is_empty() || (id.contains('/') && !self.is_for_table());
+        let is_wrong =
+            id.is_empty() || (id.contains('/') && self.source.destination().path.is_some());
         let refusal = parent.refusal.clone().or_else(|| {
             is_wrong.then(|| Invalid::new(format!("the id {} is empty or has a `/`", Quoted(&id))))
         });
         let text = if parent.text.is_empty() { id } else { format!("{}/{id}", parent.text) };
         Ok(Path { text, refusal })
-    }
-
-    fn is_for_table(&self) -> bool {
-        matches!(self.source.target, Some(Address::Bigtable { .. }))
-    }
-
-    fn key_field(&self) -> &'static str {
-        if self.is_for_table() { "__key__" } else { "__name__" }
     }
 
     fn cut_record(&mut self) -> io::Result<()> {
@@ -210,7 +208,7 @@ impl<R: BufRead> Cutter<R> {
     /// Cuts out a document whole, and puts its key first among its fields.
     fn cut_named(&mut self, path: Path) -> io::Result<()> {
         let (place, Path { text: id, mut refusal }) = (Place::at(self.scanner.line), path);
-        let (key_field, text) = (self.key_field(), &mut self.block.text);
+        let (key_field, text) = (self.source.destination().key_field, &mut self.block.text);
         if self.scanner.upcoming()? == b'{' {
             let brace = open_record(key_field, &id, text);
             self.scanner.copy_value(text)?;
@@ -233,7 +231,7 @@ impl<R: BufRead> Cutter<R> {
             self.frames.push(Frame::Document(document));
             return self.enter_object(Frame::Collections(path), "`__collections__`");
         }
-        let (Document { text, place, line, .. }, limit) = (&mut document, self.source.max_record);
+        let (Document { text, place, line, .. }, limit) = (&mut document, self.source.max_record());
         match line.map(|line| (self.scanner.line - line).min(limit as u64)) {
             Some(line_ends) => text.resize(text.len() + line_ends as usize, b'\n'),
             None => place.resumed = (text.len(), self.scanner.line),
@@ -249,7 +247,7 @@ impl<R: BufRead> Cutter<R> {
     }
 
     fn end_record(&mut self, place: Place, refusal: Option<Invalid>) {
-        self.block.end_record(place, self.source.max_record, refusal);
+        self.block.end_record(place, self.source.max_record(), refusal);
         self.records += 1;
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Once};
 use self::cutter::Cutter;
 use self::node::{Dialect, Revived};
 use self::shape::Shape;
-use super::{Blocks, Source, Spool, lines, malformed};
+use super::{Blocks, InputFile, Spool, lines, malformed};
 
 /// Where node-firestore-import-export keeps what is under a document or a database.
 const COLLECTIONS: &str = "__collections__";
@@ -23,15 +23,15 @@ const HEAD: u64 = 16 << 20;
 /// How much of the text beside a fault its message shows.
 const EXCERPT: usize = 30;
 
-pub(super) fn read(source: Source) -> io::Result<Blocks> {
+pub(super) fn read(source: InputFile) -> io::Result<Blocks> {
     read_dialect(source, Dialect::Plain)
 }
 
-pub(super) fn read_node(source: Source) -> io::Result<Blocks> {
+pub(super) fn read_node(source: InputFile) -> io::Result<Blocks> {
     read_dialect(source, Dialect::Sdk)
 }
 
-fn read_dialect(source: Source, dialect: Dialect) -> io::Result<Blocks> {
+fn read_dialect(source: InputFile, dialect: Dialect) -> io::Result<Blocks> {
     let (mut text, mut head) = (source.text()?, Vec::new());
     let is_whole = (text.by_ref().take(HEAD).read_to_end(&mut head)? as u64) < HEAD;
     let shape = match head.trim_ascii_start().first() {
@@ -53,7 +53,7 @@ fn read_dialect(source: Source, dialect: Dialect) -> io::Result<Blocks> {
         false => Box::new(Cursor::new(head).chain(text)),
     };
     let blocks: Blocks = match shape {
-        Shape::Lines => lines::blocks(text, source.max_record),
+        Shape::Lines => lines::blocks(text, source.max_record()),
         _ => {
             let text = BufReader::with_capacity(128 << 10, text);
             Box::new(Cutter::new(text, shape, is_tree, source.clone())?)

@@ -4,7 +4,8 @@ use std::sync::{Arc, Once};
 
 use prost_types::Timestamp;
 
-use crate::format::{Block, Source, Unparsed};
+use crate::format::{Block, InputFile, Unparsed};
+use crate::message::{message, option};
 use crate::record::{Field, Fields, Invalid, Record, Value, parse_time};
 
 const TAG: &str = "__datatype__";
@@ -24,7 +25,7 @@ pub(super) enum Dialect {
 pub(super) struct Revived {
     pub(super) block: Box<dyn Block>,
     pub(super) dialect: Dialect,
-    pub(super) hint: Arc<(Once, Source)>,
+    pub(super) hint: Arc<(Once, InputFile)>,
 }
 
 impl Block for Revived {
@@ -59,7 +60,10 @@ impl Revived {
         }
         let (once, source) = &*self.hint;
         if !once.is_completed() && json.contains(r#""_nanoseconds""#) {
-            let hint = "maps of `_seconds` and `_nanoseconds` stay maps; if they are timestamps from Node's SDK, give --format node-json";
+            let hint = message!(
+                "maps of `_seconds` and `_nanoseconds` stay maps; if they are timestamps from Node's SDK, give {}",
+                option("format").set_to("node-json")
+            );
             once.call_once(|| source.note(hint));
         }
         false

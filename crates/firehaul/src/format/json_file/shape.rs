@@ -4,9 +4,9 @@ use std::io;
 
 use super::COLLECTIONS;
 use super::scanner::Scanner;
-use crate::Address;
-use crate::format::{Source, malformed};
-use crate::record::Quoted;
+use crate::format::{InputFile, malformed};
+use crate::message::Quoted;
+use crate::message::{message, option};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
@@ -33,7 +33,7 @@ struct Members {
 }
 
 /// `head` starts with `{`. If it is not the whole file, it is more than one record can take.
-pub(super) fn of_object(head: &[u8], is_whole: bool, source: &Source) -> io::Result<Shape> {
+pub(super) fn of_object(head: &[u8], is_whole: bool, source: &InputFile) -> io::Result<Shape> {
     let (mut scanner, mut members) = (Scanner::new(head, 1 << 20), Members::default());
     scanner.peek()?;
     let first_line = scanner.line;
@@ -53,7 +53,7 @@ pub(super) fn of_object(head: &[u8], is_whole: bool, source: &Source) -> io::Res
     }
 }
 
-fn addressed(source: &Source) -> io::Result<Shape> {
+fn addressed(source: &InputFile) -> io::Result<Shape> {
     match depth(source) {
         Some(ids) if ids % 2 == 1 => Err(malformed(format!(
             "`{COLLECTIONS}` at the top makes this the export of a database or a document, and the address is a collection; import it to the root or to a document"
@@ -62,19 +62,18 @@ fn addressed(source: &Source) -> io::Result<Shape> {
     }
 }
 
-/// How many ids the target's path has, if it is in Firestore.
-fn depth(source: &Source) -> Option<usize> {
-    let Some(Address::Firestore { path, .. }) = &source.target else { return None };
-    Some(path.split_terminator('/').count())
+/// How many ids the destination's path has, if it has one.
+fn depth(source: &InputFile) -> Option<usize> {
+    Some(source.destination.as_ref()?.path.as_ref()?.split_terminator('/').count())
 }
 
-pub(super) fn is_for_document(source: &Source) -> bool {
+pub(super) fn is_for_document(source: &InputFile) -> bool {
     depth(source).is_some_and(|ids| ids > 0 && ids % 2 == 0)
 }
 
 impl Members {
     /// Stops at the end of the object, or at its collections.
-    fn read(&mut self, scanner: &mut Scanner<&[u8]>, source: &Source) -> io::Result<()> {
+    fn read(&mut self, scanner: &mut Scanner<&[u8]>, source: &InputFile) -> io::Result<()> {
         let (id_field, mut value) = (source.rules.id.as_deref(), Vec::new());
         let id_family = id_field.and_then(|field| Some(field.split_once(':')?.0));
         scanner.enter();
@@ -99,8 +98,8 @@ impl Members {
     }
 
     /// With nothing in it to give a key, the object is one record or a map of them, and a wrong guess writes junk.
-    fn of_lone_object(self, is_too_large: bool, source: &Source) -> io::Result<Shape> {
-        let could_be_record = source.rules.auto_id || source.target.is_none();
+    fn of_lone_object(self, is_too_large: bool, source: &InputFile) -> io::Result<Shape> {
+        let could_be_record = source.rules.auto_id || source.destination.is_none();
         let by_id = || {
             source.note("read as an object of id to document");
             Ok(Shape::ById)
@@ -121,13 +120,16 @@ impl Members {
                 source.note("read as one record");
                 Ok(Shape::Records)
             }
-            Some((name, line, _)) => Err(malformed(format!(
-                "not an object of id to document, since {} on line {line} is not an object; and as one record it has no key. Mend that entry, or give the record a key with --id FIELD or --auto-id",
-                Quoted(&name)
+            Some((name, line, _)) => Err(malformed(message!(
+                "not an object of id to document, since {} on line {line} is not an object; and as one record it has no key. Mend that entry, or give the record a key with {} or {}",
+                Quoted(&name),
+                option("id").taking("FIELD"),
+                option("auto_id").on()
             ))),
-            None if source.rules.auto_id && self.objects > 0 => Err(malformed(
-                "this may be one record or an object of id to document; for one record, put it in `[` and `]`; to use the ids, leave out --auto-id",
-            )),
+            None if source.rules.auto_id && self.objects > 0 => Err(malformed(message!(
+                "this may be one record or an object of id to document; for one record, put it in `[` and `]`; to use the ids, leave out {}",
+                option("auto_id")
+            ))),
             None => by_id(),
         }
     }

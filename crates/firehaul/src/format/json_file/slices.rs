@@ -7,7 +7,8 @@ use memchr::memchr_iter;
 use super::EXCERPT;
 use crate::format::lines::KEPT_OF_LONG_LINE;
 use crate::format::{Block, Unparsed};
-use crate::record::{Invalid, Quoted, Record};
+use crate::message::Quoted;
+use crate::record::{Invalid, Record};
 
 #[derive(Default)]
 pub(super) struct Slices {

@@ -6,9 +6,10 @@ use prost_types::Timestamp;
 
 use super::key::{Home, locate, read_key, relative};
 use super::proto::{document, key, meaning, next, property, text, value};
-use crate::firestore::name::is_reserved;
-use crate::format::json::MAX_VALUES;
-use crate::record::{Invalid, Quoted, Record, Value};
+use crate::message::Quoted;
+use crate::record::is_reserved;
+use crate::record::json::MAX_VALUES;
+use crate::record::{Invalid, Record, Value};
 use crate::wire::{Malformed, Wire, next_field};
 
 const VECTOR: &str = "__vector__";

@@ -13,7 +13,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use self::writer::{Files, OVERALL};
-use crate::format::{Content, Source, Stream};
+use crate::format::{Content, Destination, InputFile, Stream};
 
 const QUICK_INPUTS: u64 = 3000;
 
@@ -35,10 +35,6 @@ impl Content for InMemory {
         None
     }
 
-    fn is_local_file(&self) -> bool {
-        false
-    }
-
     fn open_sibling(&self, path: &[&str]) -> io::Result<Stream> {
         assert!(!path.contains(&"..") && !path.contains(&""), "{path:?} leaves the export");
         let bytes = self.0.get(&path.join("/")).ok_or(io::ErrorKind::NotFound)?;
@@ -47,15 +43,19 @@ impl Content for InMemory {
 }
 
 /// Each document as JSON, or `None` where it is refused.
-fn read(files: Files, address: &str) -> io::Result<Vec<Option<String>>> {
-    let source = Source {
+fn read(files: Files, path: &str) -> io::Result<Vec<Option<String>>> {
+    let source = InputFile {
         content: Arc::new(InMemory(files)),
         options: Default::default(),
-        target: Some(address.parse().unwrap()),
+        destination: Some(Destination {
+            key_field: "__name__",
+            path: Some(path.into()),
+            has_types: true,
+            max_record: usize::MAX,
+        }),
         rules: Default::default(),
-        max_record: usize::MAX,
         on_progress: Arc::new(|_| {}),
-        on_note: None,
+        on_note: Arc::new(|_| {}),
     };
     let mut records = Vec::new();
     for block in super::read(source)? {
@@ -118,20 +118,20 @@ fn try_input(seed: u64, seeds: &[Vec<u8>]) -> bool {
     }
     let (first, second) = documents.split_at(rng.usize(..=documents.len()));
     let mut files = writer::export(&[("kind_c", &[first, second])]);
-    let address = ["firestore://p", "firestore://p/c"][rng.usize(..2)];
+    let path = ["", "c"][rng.usize(..2)];
     let mut sound = None;
     if target == 5 {
         let mut overall = writer::overall(&[(&writer::index_path("kind_c"), documents.len())]);
         mutate(&mut overall, seeds, rng);
         files.insert(OVERALL.into(), writer::log([b"3", &overall[..]]));
     } else if target > 5 {
-        sound = read(files.clone(), address).ok();
+        sound = read(files.clone(), path).ok();
         let file = rng.usize(..files.len());
         mutate(files.values_mut().nth(file).unwrap(), seeds, rng);
     }
     let size: usize = files.values().map(Vec::len).sum();
     let mut outcome = None;
-    let peak = allocation_counter::measure(|| outcome = read(files, address).ok()).bytes_max;
+    let peak = allocation_counter::measure(|| outcome = read(files, path).ok()).bytes_max;
     assert!(peak < (512 << 10) + 64 * size as u64, "{size} bytes took {peak}");
     if target > 5 && outcome.is_some() {
         assert_eq!(outcome, sound, "damage changed the result and was not noticed");

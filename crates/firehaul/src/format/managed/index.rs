@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::log::{Kept, Log, MAX_RECORD};
 use super::within;
-use crate::format::{Source, Stream, malformed, misused};
+use crate::format::{InputFile, Stream, malformed, misused};
 
 const MAX_FILES: usize = 1_000_000;
 const MAX_PATH: usize = 2 << 10;
@@ -55,7 +55,7 @@ struct Kind {
     files: Vec<String>,
 }
 
-pub(super) fn parts(source: &Source) -> io::Result<Vec<Part>> {
+pub(super) fn parts(source: &InputFile) -> io::Result<Vec<Part>> {
     let name = source.name().to_string_lossy().to_ascii_lowercase();
     if name.ends_with(PART_INDEX) {
         return Err(misused(format!(
@@ -118,7 +118,7 @@ fn decode<M: Message + Default>(bytes: &[u8]) -> io::Result<M> {
     M::decode(bytes).map_err(|_| malformed("it is damaged; copy the export again"))
 }
 
-/// The path of a file that `index` lists. [`Source::sibling`] keeps it inside the export.
+/// The path of a file that `index` lists. [`InputFile::sibling`] keeps it inside the export.
 fn beside(index: &str, file: &str) -> io::Result<String> {
     let folder = index.rfind(['/', '\\']).map_or("", |slash| &index[..=slash]);
     if folder.len() + file.len() > MAX_PATH || file.contains(char::is_control) {

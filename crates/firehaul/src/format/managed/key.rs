@@ -1,7 +1,8 @@
 //! Keys and references as paths.
 
 use super::proto::{document, key, next, text};
-use crate::record::{Invalid, Quoted};
+use crate::message::Quoted;
+use crate::record::Invalid;
 use crate::wire::{Malformed, Wire};
 
 /// Where a document lives.

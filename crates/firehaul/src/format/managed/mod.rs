@@ -16,9 +16,9 @@ use std::sync::Arc;
 use self::document::Walker;
 use self::index::Part;
 use self::log::{Kept, Log};
-use super::{Block, Blocks, Source, Stream, Unparsed, malformed, misused};
-use crate::Address;
-use crate::record::{Invalid, Quoted, Record};
+use super::{Block, Blocks, InputFile, Stream, Unparsed, malformed, misused};
+use crate::message::Quoted;
+use crate::record::{Invalid, Record};
 
 pub(super) const ENDINGS: &[&str] =
     &[index::OVERALL_INDEX, index::FIREBASE_INDEX, index::PART_INDEX];
@@ -26,13 +26,9 @@ pub(super) const ENDINGS: &[&str] =
 const BLOCK_BYTES: usize = 128 << 10;
 const BLOCK_DOCUMENTS: usize = 4096;
 
-pub(super) fn read(source: Source) -> io::Result<Blocks> {
-    let address = match &source.target {
-        None => "",
-        Some(Address::Firestore { path, .. }) => path,
-        Some(Address::Bigtable { .. }) => {
-            return Err(misused("a managed export holds documents, which go only to Firestore"));
-        }
+pub(super) fn read(source: InputFile) -> io::Result<Blocks> {
+    let Some(address) = source.destination().path.clone() else {
+        return Err(misused("a managed export holds documents, which go only to Firestore"));
     };
     let parts = VecDeque::from(index::parts(&source)?);
     let mut reader = Reader {
@@ -62,7 +58,7 @@ fn within(path: &str) -> impl FnOnce(io::Error) -> io::Error {
 }
 
 struct Reader {
-    source: Source,
+    source: InputFile,
     /// Only the documents at or under this path are taken.
     address: Arc<str>,
     /// What is left to read, and the file of the first part that is open.
@@ -140,7 +136,7 @@ impl Reader {
             }
             (false, _) => self
                 .source
-                .note(format_args!("{taken} of its {seen} documents are at or under {address}")),
+                .note(format!("{taken} of its {seen} documents are at or under {address}")),
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{CHECKSUM_KEY, CREATOR, checksum};
 use crate::arrow::Rows;
-use crate::format::{Block, Blocks, Source, Unparsed, malformed};
+use crate::format::{Block, Blocks, InputFile, Unparsed, malformed};
 use crate::record::Record;
 
 /// What is decoded at once, as far as the footer can tell.
@@ -33,7 +33,7 @@ const BATCH_ROWS: usize = 1024;
 /// The text and bytes in one block, once dictionaries are spelled out.
 const BLOCK_BYTES: usize = 256 << 10;
 
-pub(in crate::format) fn blocks(source: Source) -> io::Result<Blocks> {
+pub(in crate::format) fn blocks(source: InputFile) -> io::Result<Blocks> {
     let mut reader = guarded(|| Reader::open(source))?;
     Ok(Box::new(std::iter::from_fn(move || guarded(|| reader.next_block()).transpose())))
 }
@@ -48,7 +48,7 @@ fn damaged(cause: impl Display) -> io::Error {
 }
 
 struct Reader {
-    source: Source,
+    source: InputFile,
     file: File,
     metadata: ArrowReaderMetadata,
     /// The columns that the file's folders stand for.
@@ -61,7 +61,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn open(source: Source) -> io::Result<Self> {
+    fn open(source: InputFile) -> io::Result<Self> {
         let file = source.file()?;
         let stored =
             ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(damaged)?;

@@ -30,7 +30,8 @@ pub(in crate::format) fn convert(spool: &Spool, output: &mut (dyn Write + Send))
         Ok(())
     })?;
     let schema = columns.schema();
-    let mut builder = BatchBuilder::new(schema.clone()).map_err(malformed)?;
+    let mut builder =
+        BatchBuilder::new(schema.clone()).map_err(|error| malformed(error.message()))?;
     let properties = properties(&schema).map_err(plain)?;
     let mut writer = ArrowWriter::try_new(CrcWriter::new(output), schema.clone(), Some(properties))
         .map_err(plain)?;

@@ -1,108 +1,113 @@
 //! Two sorted sides, key by key.
 
-use std::io;
 use std::iter::Peekable;
+use std::sync::Arc;
+use std::{fmt, io};
 
-use super::entries::{CELLS, ROW, no_room};
-use super::rows::{Row, surely_agree};
-use super::{Difference, Verified, documents};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
 use crate::Error;
-use crate::job::Monitor;
-use crate::job::sorter::Entries;
-use crate::read::row_key_text;
+use crate::pipeline::{Entries, no_room};
+use crate::record::compare::FieldDifference;
+use crate::store::{Comparison, Model};
 
-/// All that one side has for a key.
-enum Content {
-    Document(Vec<u8>),
-    /// A row's only entry, which need not be decoded if the other side has the same cells.
-    Cells(Vec<u8>),
-    Row(Row),
+/// A key on which the two sides disagree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Difference {
+    /// Only the first side has it.
+    Missing(String),
+    /// Only the second side has it.
+    Extra(String),
+    /// Both have it, with different content.
+    Differs {
+        /// The document's path below the address, or the row key.
+        key: String,
+        /// The first field or column that differs.
+        field: String,
+        /// What the first side has there, cut short if long.
+        first: String,
+        /// What the second side has there.
+        second: String,
+    },
 }
 
-impl Content {
-    fn into_row(self) -> Option<Row> {
-        match self {
-            Self::Document(_) => None,
-            Self::Cells(value) => Some(Row::default().after(&value[1..]).unwrap_or_default()),
-            Self::Row(row) => Some(row),
-        }
-    }
+/// How many keys came out each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Verified {
+    /// Distinct keys on either side: the sum of the next four.
+    pub read: u64,
+    /// Equal on both sides.
+    pub same: u64,
+    /// On the first side alone.
+    pub missing: u64,
+    /// On the second side alone.
+    pub extra: u64,
+    /// On both, with different content.
+    pub different: u64,
+    /// The time taken.
+    pub seconds: f64,
 }
 
-/// Takes the entries with this key, and gives what they leave.
-fn take(entries: &mut Peekable<Entries>, key: &[u8]) -> io::Result<Option<Content>> {
-    let mut content = None;
-    while let Some(entry) =
-        entries.next_if(|entry| entry.as_ref().map_or(true, |(next, _)| next == key))
-    {
-        let (_, value) = entry?;
-        content = match (value[0], content) {
-            (CELLS, None) => Some(Content::Cells(value)),
-            (CELLS | ROW, earlier) => {
-                let row = earlier.and_then(Content::into_row).unwrap_or_default();
-                row.after(&value[1..]).map(Content::Row)
-            }
-            _ => documents::exists(&value).then_some(Content::Document(value)),
-        };
+type OnDifference = dyn Fn(Difference) -> Result<(), Error> + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(super) struct Listener(pub(super) Option<Arc<OnDifference>>);
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().map(|_| ..).fmt(f)
     }
-    Ok(content)
 }
 
 pub(super) fn compare(
-    sorted: Vec<Entries>,
-    monitor: &Monitor,
-    mut each: impl FnMut(Difference) -> Result<(), Error>,
+    sides: [Entries; 2],
+    model: &dyn Model,
+    Listener(listener): &Listener,
+    stop: &CancellationToken,
 ) -> Result<Verified, Error> {
-    let (mut sides, mut counts) =
-        (Vec::from_iter(sorted.into_iter().map(Iterator::peekable)), Verified::default());
-    // An error takes the least key, and so is met at once.
-    let next_key = |side: &mut Peekable<Entries>| {
-        side.peek().map(|entry| entry.as_ref().map_or(Vec::new(), |(key, _)| key.clone()))
-    };
-    while let Some(key) = sides.iter_mut().filter_map(next_key).min() {
-        if counts.read % 1024 == 0 && monitor.interrupt.is_cancelled() {
+    let (mut sides, mut counts) = (sides.map(Iterator::peekable), Verified::default());
+    while let Some(key) = next_key(&mut sides).map_err(no_room)? {
+        if counts.read % 1024 == 0 && stop.is_cancelled() {
             return Err(Error::Interrupted);
         }
-        let [first, second] = [0, 1].map(|side| take(&mut sides[side], &key));
-        let (first, second) = (first.map_err(no_room)?, second.map_err(no_room)?);
-        let is_document = matches!(first.as_ref().or(second.as_ref()), Some(Content::Document(_)));
-        let key = || match is_document {
-            true => String::from_utf8_lossy(&key).into(),
-            false => row_key_text(&key),
+        let [mut first, mut second] = sides.each_mut().map(|side| values(side, &key));
+        let (comparison, key) = (model.compare(&mut first, &mut second), || model.key_text(&key));
+        drop((first, second));
+        // A side that broke off may have had more for this key.
+        next_error(&mut sides).map_err(no_room)?;
+        let (count, difference) = match comparison {
+            Comparison::Neither => continue,
+            Comparison::Both(None) => (&mut counts.same, None),
+            Comparison::OnlyFirst => (&mut counts.missing, Some(Difference::Missing(key()))),
+            Comparison::OnlySecond => (&mut counts.extra, Some(Difference::Extra(key()))),
+            Comparison::Both(Some(FieldDifference { field, values: [first, second] })) => (
+                &mut counts.different,
+                Some(Difference::Differs { key: key(), field, first, second }),
+            ),
         };
-        let differs = |found: Option<_>| {
-            found.map(|(field, first, second)| Difference::Differs {
-                key: key(),
-                field,
-                first,
-                second,
-            })
-        };
-        let difference = match (first, second) {
-            (None, None) => continue,
-            (Some(_), None) => Some(Difference::Missing(key())),
-            (None, Some(_)) => Some(Difference::Extra(key())),
-            (Some(Content::Document(first)), Some(Content::Document(second))) => {
-                differs(documents::difference(&first, &second))
-            }
-            (Some(Content::Cells(first)), Some(Content::Cells(second)))
-                if surely_agree(&first[1..], &second[1..]) =>
-            {
-                None
-            }
-            (Some(first), Some(second)) => match first.into_row().zip(second.into_row()) {
-                Some((first, second)) => differs(first.difference(&second)),
-                None => return Err(Error::Usage("documents cannot be compared with rows".into())),
-            },
-        };
+        *count += 1;
         counts.read += 1;
-        *match difference {
-            None => &mut counts.same,
-            Some(Difference::Missing(_)) => &mut counts.missing,
-            Some(Difference::Extra(_)) => &mut counts.extra,
-            Some(Difference::Differs { .. }) => &mut counts.different,
-        } += 1;
-        difference.map_or(Ok(()), &mut each)?;
+        difference
+            .zip(listener.as_ref())
+            .map_or(Ok(()), |(difference, listener)| listener(difference))?;
     }
     Ok(counts)
+}
+
+fn next_key(sides: &mut [Peekable<Entries>; 2]) -> io::Result<Option<Vec<u8>>> {
+    next_error(sides)?;
+    Ok(sides.iter_mut().filter_map(|side| Some(&side.peek()?.as_ref().ok()?.0)).min().cloned())
+}
+
+fn next_error(sides: &mut [Peekable<Entries>; 2]) -> io::Result<()> {
+    sides.iter_mut().try_for_each(|side| side.next_if(Result::is_err).transpose().map(drop))
+}
+
+/// Takes the values that a side has for this key.
+fn values<'a>(side: &'a mut Peekable<Entries>, key: &'a [u8]) -> impl Iterator<Item = Vec<u8>> {
+    let has_key =
+        move |entry: &io::Result<(Vec<u8>, _)>| entry.as_ref().is_ok_and(|(own, _)| own == key);
+    std::iter::from_fn(move || Some(side.next_if(has_key)?.ok()?.1))
 }

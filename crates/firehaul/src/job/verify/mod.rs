@@ -1,192 +1,290 @@
 //! Whether two files or stores hold the same records.
 
-mod documents;
-mod entries;
 mod merge;
-mod rows;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
-use std::{fs, io};
+use std::fmt;
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use futures::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use self::entries::{Reading, sort};
-use super::checkpoint::{Checkpoint, Identity};
-use super::{Checkpointing, Input, Monitor, Options, Output, Progress, export};
-use crate::{Database, Error, Selection, Summary};
+use self::merge::Listener;
+pub use self::merge::{Difference, Verified};
+use super::{
+    Checkpointing, End, Export, FileSource, FileTarget, Monitor, Options, Progress, Report,
+    StoreSource, describe,
+};
+use crate::database::model_for;
+use crate::message::{message, option};
+use crate::pipeline::{Checkpoint, Entries, Identity, Parts, Saved, Sidecar, Sorting, blocking};
+use crate::store::Model;
+use crate::{Error, FormatOptions, Record, Rules, Selection, Summary};
+
+/// Compares two sides, in any order of records and in bounded memory.
+///
+/// Stores are read at the same time, each into a compressed file beside the checkpoint, which is what lets the job
+/// resume. Both sides are then sorted in the system's temporary folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Verify {
+    /// What should be there.
+    pub from: Side,
+    /// What is there.
+    pub to: Side,
+    /// The field that holds the key of a file's records that have none of their own.
+    #[serde(default)]
+    pub id: Option<String>,
+    /// The selection of each store, which keeps only its own snapshot time. If it names one Bigtable family, that
+    /// is also the family of a file's records that name none.
+    #[serde(default)]
+    pub selection: Option<Selection>,
+    /// How the files of both sides are read, in place of their own options.
+    #[serde(default)]
+    pub format: Option<FormatOptions>,
+    #[serde(skip)]
+    on_difference: Listener,
+}
 
 /// One of the two things that are compared.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
 pub enum Side {
-    /// A file, which stands for what importing it would leave.
-    File(Input),
-    /// What the selection picks at an address.
-    Store(Database),
+    /// Files, which stand for what importing them would leave.
+    File(FileSource),
+    /// What a selection picks.
+    Store(StoreSource),
 }
 
-/// A key on which the two sides disagree.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Difference {
-    /// Only the first side has it.
-    Missing(String),
-    /// Only the second side has it.
-    Extra(String),
-    /// Both have it, with different content.
-    Differs {
-        /// The document's path below the address, or the row key.
-        key: String,
-        /// The first field or column that differs.
-        field: String,
-        /// What the first side has there, cut short if long.
-        first: String,
-        /// What the second side has there.
-        second: String,
-    },
-}
-
-/// How many keys came out each way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Verified {
-    /// Distinct keys on either side: the sum of the next four.
-    pub read: u64,
-    /// Equal on both sides.
-    pub same: u64,
-    /// On the first side alone.
-    pub missing: u64,
-    /// On the second side alone.
-    pub extra: u64,
-    /// On both, with different content.
-    pub different: u64,
-    /// The time taken.
-    pub seconds: f64,
-}
-
-/// Compares two sides, in any order of records and in bounded memory, and gives `each` the differences in key order.
-///
-/// Stores are read at the same time, each into a compressed file beside the checkpoint, which is what lets the job resume. Both sides
-/// are then sorted in the system's temporary folder.
-pub async fn verify(
-    sides: [Side; 2],
-    selection: &Selection,
-    options: &Options,
-    monitor: &Monitor,
-    each: impl FnMut(Difference) -> Result<(), Error> + Send + 'static,
-) -> Result<Verified, Error> {
-    let started = Instant::now();
-    let reading = Reading::new(&sides, selection, &options.rules)?;
-    let name = |side: &Side| match side {
-        Side::File(input) => input.to_string(),
-        Side::Store(database) => database.to_string(),
-    };
-    let identity = Identity::new("verify")
-        .naming("two sides", sides.each_ref().map(name))
-        .naming("selection", selection);
-    let checkpoint = Checkpoint::open::<()>(identity, options)?.map(|(checkpoint, _)| checkpoint);
-    let scratch = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
-    let folder = checkpoint.as_ref().map_or(scratch.path().join("reads"), |checkpoint| {
-        checkpoint.path().with_added_extension("firehaul-reads")
-    });
-    if !options.resume {
-        let _ = fs::remove_dir_all(&folder);
-    }
-    let (mut files, mut stores) = (Vec::new(), Vec::new());
-    for (index, side) in sides.into_iter().enumerate() {
-        match side {
-            Side::File(input) => files.push((index, input)),
-            Side::Store(database) => stores.push((index, database, monitor.child())),
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(files) => files.fmt(f),
+            Self::Store(store) => store.fmt(f),
         }
     }
-    let count = watch(monitor, stores.iter().map(|(.., reader)| reader.clone()).collect());
-    let sorted = async |input, options: &Options| {
-        let sorting = monitor.unless_interrupted(sort(input, reading.clone(), options, &count));
-        sorting.await.unwrap_or(Err(Error::Interrupted))
-    };
-    let work = async {
-        let mut sides = Vec::new();
-        // Files come first, so that a fault in one does not wait for hours of reading.
-        let given = Options { checkpoint: Checkpointing::Off, resume: false, ..options.clone() };
-        for (index, input) in files {
-            sides.push((index, sorted(input, &given).await?));
+}
+
+impl Verify {
+    /// One that only counts the differences.
+    pub fn new(from: Side, to: Side) -> Self {
+        Self {
+            from,
+            to,
+            id: None,
+            selection: None,
+            format: None,
+            on_difference: Listener::default(),
         }
-        let plain = Options { qos: options.qos.clone(), ..Options::default() };
-        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !stores.is_empty()) {
-            checkpoint.save(&(), None)?;
+    }
+
+    /// Gives `listener` each difference, in key order. Its error stops the job.
+    #[must_use]
+    pub fn on_difference(
+        self,
+        listener: impl Fn(Difference) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self { on_difference: Listener(Some(Arc::new(listener))), ..self }
+    }
+
+    /// Gives each side the options that were given for both, and says which family is selected.
+    fn share_options(&mut self) -> Result<Option<String>, Error> {
+        let (selection, format) = (self.selection.take(), self.format.take());
+        let family = selection.as_ref().and_then(Selection::only_family);
+        let whole = Selection { family: family.iter().cloned().collect(), ..Default::default() };
+        if self.stores().next().is_none() && selection.as_ref().is_some_and(|given| *given != whole)
+        {
+            return Err(Error::usage(
+                "files are compared whole; leave out the options that select",
+            ));
         }
-        let reads = stores.iter().map(async |(index, database, reader)| {
-            let read =
-                read_store(database.clone(), selection, &folder, *index, plain.clone(), reader);
-            let stop_all = |_: &_| stores.iter().for_each(|(.., reader)| reader.interrupt());
-            read.await.map(|file| (*index, file)).inspect_err(stop_all)
-        });
-        let mut reads = join_all(reads).await;
-        // The error to tell is the one that stopped the other side.
-        reads.sort_by_key(|read| matches!(read, Err(Error::Interrupted)));
-        for (index, file) in reads.into_iter().collect::<Result<Vec<_>, _>>()? {
-            sides.push((index, sorted(Input::File(file), &plain).await?));
+        for side in [&mut self.from, &mut self.to] {
+            match (side, selection.clone(), format.clone()) {
+                (Side::Store(store), Some(shared), _) => {
+                    store.selection = Selection { at: store.selection.at.or(shared.at), ..shared }
+                }
+                (Side::File(files), _, Some(shared)) => files.format = shared,
+                _ => {}
+            }
         }
-        sides.sort_by_key(|&(index, _)| index);
-        let (sides, watched) = (sides.into_iter().map(|(_, side)| side).collect(), monitor.clone());
-        tokio::task::spawn_blocking(move || merge::compare(sides, &watched, each))
-            .await
-            .expect("comparing does not panic")
-    };
-    let result = work.await;
-    // A copy of the data is kept only for a run that has a reason to resume.
-    let is_resumable = folder.exists()
-        && match &result {
-            Ok(_) => false,
+        Ok(family.or_else(|| self.stores().last()?.1.selection.only_family()))
+    }
+
+    pub(super) fn ends(&mut self) -> [End<'_>; 2] {
+        [&mut self.from, &mut self.to].map(|side| match side {
+            Side::File(files) => End::Files(&mut files.storage),
+            Side::Store(store) => End::Source(store),
+        })
+    }
+
+    fn stores(&self) -> impl Iterator<Item = (usize, &StoreSource)> {
+        [&self.from, &self.to].into_iter().enumerate().filter_map(|(index, side)| match side {
+            Side::Store(store) => Some((index, store)),
+            Side::File(_) => None,
+        })
+    }
+
+    pub(super) async fn run(
+        mut self,
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<Report, Error> {
+        if options.dead_letter.is_some() {
+            return Err(Error::Usage(message!(
+                "verify compares every record, so it takes no {}",
+                option("dead_letter")
+            )));
+        }
+        let rules =
+            Rules { family: self.share_options()?, id: self.id.clone(), ..Rules::default() };
+        let comparison = Comparison::new(&self, rules, options, monitor)?;
+        let (mut checkpoint, _) =
+            Checkpoint::open(Identity::of(describe(&self)), options, monitor)?;
+        let scratch = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
+        let folder = checkpoint
+            .as_ref()
+            .map_or(scratch.path().join("reads"), |own| Sidecar::Reads.beside(own.path()));
+        if !options.resume {
+            let _ = fs::remove_dir_all(&folder);
+        }
+        let watch = monitor.watch(comparison.progress());
+        let result = comparison.run(&self, checkpoint.as_mut(), &folder).await;
+        drop(watch);
+        // A copy of the data is kept only for a run that has a reason to resume.
+        let is_resumable = match &result {
+            Ok(_) | Err(Error::OutputClosed) => false,
             Err(Error::Usage(_)) => options.resume,
-            Err(Error::File { cause, .. }) => cause.kind() != io::ErrorKind::BrokenPipe,
-            Err(_) => true,
+            Err(_) => folder.exists(),
         };
-    monitor.set_checkpoint(checkpoint.as_ref().map(Checkpoint::path).filter(|_| is_resumable));
-    if !is_resumable {
-        let _ = fs::remove_dir_all(&folder);
-        checkpoint.iter().try_for_each(Checkpoint::remove)?;
+        monitor.set_checkpoint(checkpoint.as_ref().map(Checkpoint::path).filter(|_| is_resumable));
+        checkpoint.filter(|_| !is_resumable).map_or(Ok(()), Checkpoint::remove)?;
+        let summary = monitor.progress().summary;
+        Ok(Report {
+            summary,
+            forecast: None,
+            verified: Some(Verified { seconds: summary.seconds, ..result? }),
+        })
     }
-    result.map(|counts| Verified { seconds: started.elapsed().as_secs_f64(), ..counts })
 }
 
-/// Shows as written each record that `readers` have read, and each that is added to the count.
-fn watch(monitor: &Monitor, readers: Vec<Monitor>) -> Arc<AtomicU64> {
-    let (started, count) = (Instant::now(), Arc::new(AtomicU64::new(0)));
-    let sorted = count.clone();
-    monitor.watch(move || {
-        let sides = Vec::from_iter(readers.iter().map(Monitor::progress));
-        let read =
-            sorted.load(Relaxed) + sides.iter().map(|side| side.summary.written).sum::<u64>();
-        let seconds = started.elapsed().as_secs_f64();
-        Progress {
-            summary: Summary { read, written: read, seconds, ..Summary::default() },
-            ..sides.last().copied().unwrap_or_default()
+/// The jobs that a verify is made of: for each side a sort and, if it is a store, an export before that.
+struct Comparison {
+    /// If both sides are files, the first record decides.
+    model: Arc<OnceLock<Arc<dyn Model>>>,
+    rules: Rules,
+    options: Options,
+    monitor: Monitor,
+    exports: [Monitor; 2],
+    sorts: [Monitor; 2],
+}
+
+impl Comparison {
+    fn new(
+        job: &Verify,
+        rules: Rules,
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<Self, Error> {
+        let stores = Vec::from_iter(job.stores().map(|(_, store)| store));
+        if matches!(stores[..], [one, other] if one.address.scheme() != other.address.scheme()) {
+            return Err(Error::usage("documents cannot be compared with rows"));
         }
-    });
-    count
-}
-
-async fn read_store(
-    database: Database,
-    selection: &Selection,
-    folder: &Path,
-    index: usize,
-    mut options: Options,
-    monitor: &Monitor,
-) -> Result<PathBuf, Error> {
-    let mut private = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
-    private.recursive(true).create(folder).map_err(Error::file(folder))?;
-    let (file, checkpoint) =
-        (folder.join(format!("{index}.jsonl.zst")), folder.join(format!("{index}.json")));
-    if !file.exists() {
-        (options.resume, options.checkpoint) =
-            (checkpoint.exists(), Checkpointing::File(checkpoint));
-        export(database, selection, Output::File(file.clone()), &options, monitor).await?;
+        // Relative references follow the data, so they are relative to the second side if that is a store.
+        let model =
+            stores.last().map(|store| store.database().map(|database| database.store().model()));
+        Ok(Self {
+            model: Arc::new(model.transpose()?.map_or_else(OnceLock::new, OnceLock::from)),
+            rules,
+            options: Options { qos: options.qos.clone(), ..Options::default() },
+            monitor: monitor.clone(),
+            exports: [monitor.child(), monitor.child()],
+            sorts: [monitor.child(), monitor.child()],
+        })
     }
-    Ok(file)
+
+    /// Shows as written each record that has been read or sorted.
+    fn progress(&self) -> impl Fn() -> Progress + use<> {
+        let (exports, sorts) = (self.exports.clone(), self.sorts.clone());
+        move || {
+            let read = exports.iter().chain(&sorts).map(|job| job.progress().summary.written).sum();
+            let busiest =
+                exports.iter().map(Monitor::progress).max_by_key(|export| export.metrics.records);
+            Progress {
+                summary: Summary { read, written: read, ..Summary::default() },
+                ..busiest.unwrap_or_default()
+            }
+        }
+    }
+
+    async fn run(
+        &self,
+        job: &Verify,
+        checkpoint: Option<&mut Checkpoint>,
+        folder: &Path,
+    ) -> Result<Verified, Error> {
+        let mut sorted = [None, None];
+        // Files come first, so that a fault in one does not wait for hours of reading.
+        for (index, side) in [&job.from, &job.to].into_iter().enumerate() {
+            if let Side::File(files) = side {
+                sorted[index] = Some(self.sort(index, files).await?);
+            }
+        }
+        if let Some(checkpoint) = checkpoint.filter(|_| job.stores().next().is_some()) {
+            checkpoint.rewrite(&Saved::default())?;
+        }
+        let exports = job.stores().map(async |(index, store)| {
+            let stop_both = |_: &_| self.exports.iter().for_each(Monitor::interrupt);
+            self.export(index, store, folder).await.map(|file| (index, file)).inspect_err(stop_both)
+        });
+        let mut exports = join_all(exports).await;
+        // The error to tell is the one that stopped the other side.
+        exports.sort_by_key(|export| matches!(export, Err(Error::Interrupted)));
+        for (index, file) in exports.into_iter().collect::<Result<Vec<_>, _>>()? {
+            sorted[index] = Some(self.sort(index, &file).await?);
+        }
+        let Some(model) = self.model.get().cloned() else { return Ok(Verified::default()) };
+        let (sides, listener) =
+            (sorted.map(|side| side.expect("each side is sorted")), job.on_difference.clone());
+        let stop = self.monitor.interrupt.child_token();
+        let _stop_if_dropped = stop.clone().drop_guard();
+        blocking(move || merge::compare(sides, &*model, &listener, &stop)).await
+    }
+
+    async fn export(
+        &self,
+        index: usize,
+        store: &StoreSource,
+        folder: &Path,
+    ) -> Result<FileSource, Error> {
+        let mut private = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+        private.recursive(true).create(folder).map_err(Error::file(folder))?;
+        let (file, checkpoint) =
+            (folder.join(format!("{index}.jsonl.zst")), folder.join(format!("{index}.json")));
+        if !file.exists() {
+            let (resume, checkpoint) = (checkpoint.exists(), Checkpointing::File(checkpoint));
+            let export = Export::new(
+                store.clone(),
+                FileTarget { format: FormatOptions::spool(), ..FileTarget::new(&file) },
+            );
+            export
+                .run(&Options { resume, checkpoint, ..self.options.clone() }, &self.exports[index])
+                .await?;
+        }
+        Ok(FileSource { format: FormatOptions::spool(), ..FileSource::new([file]) })
+    }
+
+    async fn sort(&self, index: usize, files: &FileSource) -> Result<Entries, Error> {
+        let (model, rules, monitor) = (self.model.clone(), self.rules.clone(), &self.sorts[index]);
+        let source = files.locate(None, &self.options, monitor).await?;
+        let source = source.bound_for(model.get().map(|model| model.destination()), rules.clone());
+        let entry = move |record: &Record| {
+            model.get_or_init(|| model_for(record, &rules)).comparable(record, &rules)
+        };
+        let parts = Parts::new(serde_json::Value::Null, source, None, Sorting(Arc::new(entry)));
+        Ok(parts.run(&self.options, monitor).await?.1)
+    }
 }

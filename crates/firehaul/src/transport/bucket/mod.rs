@@ -77,7 +77,7 @@ impl Bucket {
             .parse::<http::Uri>()
             .is_ok_and(|url| url.host().is_some_and(|host| !host.is_empty()))
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "{url} is not a URL at which to reach Cloud Storage"
             )));
         }
@@ -105,7 +105,7 @@ impl Bucket {
                     ..RetryConfig::default()
                 })
                 .build()
-                .map_err(|cause| Error::Usage(causes(&cause)))
+                .map_err(|cause| Error::usage(causes(&cause)))
         };
         Ok(Arc::new(Self {
             hasty: build(FIRST_CONTACT_TIMEOUT, FIRST_CONTACT_PATIENCE)?,

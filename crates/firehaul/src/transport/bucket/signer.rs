@@ -10,7 +10,7 @@ use object_store::client::{
 };
 
 use crate::Error;
-use crate::transport::Fate;
+use crate::transport::Delivery;
 use crate::transport::auth::Auth;
 
 /// The kind of error after which object_store tries any request again.
@@ -54,8 +54,11 @@ impl HttpService for Signed {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let Some(auth) = &self.signer.0 else { return self.send(request).await };
         let (headers, grant) = auth.headers().await.map_err(|fault| {
-            let kind =
-                if fault.fate == Fate::Fatal { HttpErrorKind::InvalidRequest } else { AGAIN };
+            let kind = if fault.delivery == Delivery::Fatal {
+                HttpErrorKind::InvalidRequest
+            } else {
+                AGAIN
+            };
             HttpError::new(kind, Error::Service(fault.status))
         })?;
         request.headers_mut().extend(headers);

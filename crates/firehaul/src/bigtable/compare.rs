@@ -1,0 +1,194 @@
+//! Rows compared as Bigtable would hold them.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+use super::encode::encode_record;
+use super::field::{entry, mutation, set_cell};
+use super::model::{KEY_FIELD, row_key_text};
+use super::proto::mutate_rows_request::Entry;
+use super::proto::mutation::Mutation;
+use super::proto::value::Kind;
+use crate::record::compare::{FieldDifference, json_of};
+use crate::record::{Invalid, Record, Value};
+use crate::store::{Comparison, Values};
+use crate::wire::{Wire, next_field, own_field, own_fields};
+use crate::write::{Head, Op, Rules, Stamp};
+
+/// Stands for the time of a cell that names none. Such a cell is newer than any that does.
+const ANY_TIME: i64 = -1;
+
+/// The value is the record's encoded entry, and then whether it does nothing but set cells.
+pub(super) fn comparable(record: &Record, rules: &Rules) -> Result<(Vec<u8>, Vec<u8>), Invalid> {
+    let names_families = record
+        .fields()
+        .any(|field| field.key().contains(':') || matches!(field.value(), Value::Map(_)));
+    let rules = if names_families { &Rules { family: None, ..rules.clone() } } else { rules };
+    let stamp = Stamp { micros: ANY_TIME, id_seed: [0; 16], serial: 0 };
+    let head = Head::read(record, KEY_FIELD, rules, &stamp)?;
+    let mut value = encode_record(record, &head)?.bytes;
+    value.push((head.op != Op::Delete && !record.has_tags()).into());
+    Ok((head.key.as_bytes().into(), value))
+}
+
+pub(super) fn compare(first: Values<'_>, second: Values<'_>) -> Comparison {
+    let (first, second) = (Content::after(first), Content::after(second));
+    Comparison::of(first, second, |first, second| match (&first, &second) {
+        (Content::Cells(first), Content::Cells(second)) if surely_agree(first, second) => None,
+        _ => first.into_row().difference(&second.into_row()),
+    })
+}
+
+/// All that one side has for a key.
+enum Content {
+    /// A row's only entry, which need not be decoded if the other side has the same cells.
+    Cells(Vec<u8>),
+    Row(Row),
+}
+
+impl Content {
+    fn after(values: Values<'_>) -> Option<Self> {
+        values.fold(None, |earlier, mut entry| match (entry.pop() == Some(1), earlier) {
+            (true, None) => Some(Self::Cells(entry)),
+            (_, earlier) => {
+                earlier.map(Self::into_row).unwrap_or_default().after(&entry).map(Self::Row)
+            }
+        })
+    }
+
+    fn into_row(self) -> Row {
+        match self {
+            Self::Cells(entry) => Row::default().after(&entry).unwrap_or_default(),
+            Self::Row(row) => row,
+        }
+    }
+}
+
+/// Values by timestamp, in which `ANY_TIME` comes last. An aggregate's value is not known.
+type Versions = BTreeMap<u64, Option<Vec<u8>>>;
+
+#[derive(Default)]
+struct Row(BTreeMap<(String, Vec<u8>), Versions>);
+
+impl Row {
+    /// The row after an encoded entry, if it then has any cell.
+    fn after(mut self, entry: &[u8]) -> Option<Self> {
+        let entry = Entry::decode(entry).expect("it was encoded as an entry");
+        for mutation in entry.mutations.into_iter().filter_map(|mutation| mutation.mutation) {
+            match mutation {
+                Mutation::SetCell(cell) => {
+                    let versions =
+                        self.0.entry((cell.family_name, cell.column_qualifier)).or_default();
+                    versions.insert(cell.timestamp_micros as u64, Some(cell.value));
+                }
+                Mutation::AddToCell(cell) => {
+                    if let Some(Kind::RawValue(qualifier)) =
+                        cell.column_qualifier.and_then(|qualifier| qualifier.kind)
+                    {
+                        self.0
+                            .entry((cell.family_name, qualifier))
+                            .or_default()
+                            .insert(ANY_TIME as u64, None);
+                    }
+                }
+                Mutation::DeleteFromColumn(column) => {
+                    let only = column.time_range.map(|range| range.start_timestamp_micros as u64);
+                    let name = (column.family_name, column.column_qualifier);
+                    if let (Some(mut versions), Some(only)) = (self.0.remove(&name), only) {
+                        versions.remove(&only);
+                        self.0.extend((!versions.is_empty()).then_some((name, versions)));
+                    }
+                }
+                Mutation::DeleteFromFamily(family) => {
+                    self.0.retain(|(name, _), _| *name != family.family_name)
+                }
+                Mutation::DeleteFromRow(_) => self.0.clear(),
+                Mutation::MergeToCell(_) => unreachable!("no record spells one"),
+            }
+        }
+        (!self.0.is_empty()).then_some(self)
+    }
+
+    /// The first column that differs, and each side's value there. Where a side gives no timestamp, only the newest
+    /// values are compared.
+    fn difference(&self, other: &Self) -> Option<FieldDifference> {
+        let none = Versions::new();
+        self.0.keys().chain(other.0.keys()).find_map(|column| {
+            let sides = [self, other].map(|row| row.0.get(column).unwrap_or(&none));
+            let is_untimed = sides
+                .iter()
+                .any(|versions| versions.is_empty() || versions.contains_key(&(ANY_TIME as u64)));
+            let (time, values) = match is_untimed {
+                true => Some((None, sides.map(|versions| versions.values().next_back())))
+                    .filter(|(_, values)| differ(values)),
+                false => sides.iter().flat_map(|versions| versions.keys().rev()).find_map(|time| {
+                    Some((Some(time), sides.map(|versions| versions.get(time))))
+                        .filter(|(_, values)| differ(values))
+                }),
+            }?;
+            let at = time.map(|time| format!("@{time}")).unwrap_or_default();
+            let values = values.map(|value| match value {
+                Some(Some(bytes)) => {
+                    json_of(Some(str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::Str)))
+                }
+                Some(None) => "(a sum)".into(),
+                None => json_of(None),
+            });
+            Some(FieldDifference {
+                field: format!("{}:{}{at}", column.0, row_key_text(&column.1)),
+                values,
+            })
+        })
+    }
+}
+
+/// Whether two entries that only set cells leave rows that do not differ. It is far quicker than making the rows, and
+/// tells nothing where a column has several versions.
+fn surely_agree(first: &[u8], second: &[u8]) -> bool {
+    if first == second {
+        return true;
+    }
+    let (first, second) = (cells(first), cells(second));
+    let agree = |(one, other): (&Cell<'_>, &Cell<'_>)| {
+        (one.column, one.value) == (other.column, other.value)
+            && (one.time == other.time || [one.time, other.time].contains(&ANY_TIME))
+    };
+    first.len() == second.len()
+        && first.is_sorted_by(|one, next| one.column != next.column)
+        && first.iter().zip(&second).all(agree)
+}
+
+#[derive(Default)]
+struct Cell<'a> {
+    column: (&'a [u8], &'a [u8]),
+    time: i64,
+    value: &'a [u8],
+}
+
+/// What an encoded entry sets, in the order of the columns.
+fn cells(entry: &[u8]) -> Vec<Cell<'_>> {
+    let mutations = own_fields(entry).filter(|&(number, _)| number == entry::MUTATION);
+    let mut cells = Vec::from_iter(mutations.map(|(_, content)| {
+        let (mut cell, mut rest) = (Cell::default(), own_field(content, mutation::SET_CELL));
+        while let Ok(Some(field)) = next_field(&mut rest) {
+            match field {
+                (mutation::FAMILY, Wire::Bytes(name)) => cell.column.0 = name,
+                (set_cell::QUALIFIER, Wire::Bytes(name)) => cell.column.1 = name,
+                (set_cell::TIMESTAMP, Wire::Varint(micros)) => cell.time = micros as i64,
+                (set_cell::VALUE, Wire::Bytes(value)) => cell.value = value,
+                _ => {}
+            }
+        }
+        cell
+    }));
+    cells.sort_unstable_by_key(|cell| cell.column);
+    cells
+}
+
+fn differ(values: &[Option<&Option<Vec<u8>>>; 2]) -> bool {
+    match values {
+        [Some(Some(first)), Some(Some(second))] => first != second,
+        [first, second] => first.is_some() != second.is_some(),
+    }
+}

@@ -1,0 +1,98 @@
+//! A change to a document that holds only for the version that was read, and whether it was applied.
+
+use std::time::SystemTime;
+
+use super::compare::as_stored;
+use super::model::KEY_FIELD;
+use super::values::TRANSFORM_KEYS;
+use crate::record::compare::{Change, changes, data, plain_map};
+use crate::record::{Field, Invalid, Record, Value};
+use crate::store::{Applied, Doubt, Evidence};
+
+/// The evidence is the update time that was read, and a digest of the document that the change makes. The digest
+/// leaves out the fields whose values the service works out.
+pub(super) fn change(
+    stored: &Record,
+    before: &Record,
+    after: &Record,
+    root: &str,
+) -> Result<(Record, Evidence), Invalid> {
+    let mut write = stored.filtered(|field| [KEY_FIELD, "__if__"].contains(&field.key()));
+    write.push("__op__", "merge");
+    changes(data(before), data(after)).try_for_each(|change| push_change(&mut write, change))?;
+    let computed = data(after).filter(|&field| after.has_tags() && holds_transform(field));
+    let fields = Vec::from_iter(computed.map(|field| field.key().to_owned()));
+    let evidence =
+        Evidence { before: version(stored), after: digest(after, &fields, root)?, fields };
+    Ok((write, evidence))
+}
+
+fn push_change(write: &mut Record, (name, old, new): Change<'_>) -> Result<(), Invalid> {
+    match (plain_map(old), plain_map(new), new) {
+        (Some(old), Some(new), _) if !new.is_empty() => {
+            write.begin_map(name)?;
+            changes(old, new).try_for_each(|change| push_change(write, change))?;
+            write.end();
+        }
+        // A merge would add to the typed value's own fields.
+        (None, Some(fields), Some(new))
+            if !fields.is_empty()
+                && old.is_some_and(|old| matches!(old.value(), Value::Map(_))) =>
+        {
+            return Err(new.invalid("cannot go from a vector to a map at once; remove it first"));
+        }
+        (.., Some(new)) => write.push(name, new.value()),
+        (.., None) => write.push_removal(name),
+    }
+    Ok(())
+}
+
+fn holds_transform(field: Field<'_>) -> bool {
+    TRANSFORM_KEYS.contains(&field.key())
+        || matches!(field.value(), Value::Map(inner) if inner.clone().any(holds_transform))
+}
+
+/// The write's precondition lets it follow only the version that was read. It was therefore applied if, and only
+/// if, it made the next version.
+pub(super) fn was_applied(evidence: &Evidence, doubt: &Doubt<'_>, root: &str) -> Applied {
+    let read_at = doubt.versions.iter().position(|one| version(one) == evidence.before);
+    let since = &doubt.versions[..read_at.unwrap_or(doubt.versions.len())];
+    let Some(next) = since.last() else { return Applied::NotYet };
+    let makes = |evidence: &Evidence, document: &Record| {
+        digest(document, &evidence.fields, root) == Ok(evidence.after)
+    };
+    if !makes(evidence, next) {
+        return if read_at.is_some() { Applied::Never } else { Applied::Unknown };
+    }
+    // It may be the application's own, if the time is wrong or the application makes just such changes.
+    let is_alike = |[newer, older]: &[Record; 2]| {
+        (doubt.change)(older).is_some_and(|change| makes(&change, newer))
+    };
+    match doubt.window.contains(&update_time(next)) && !since.array_windows().any(is_alike) {
+        true => Applied::Yes,
+        false => Applied::Unknown,
+    }
+}
+
+/// Of a document that was read with its update time.
+pub(super) fn update_time(stored: &Record) -> SystemTime {
+    let time = match stored.get("__if__") {
+        Some(Value::Map(condition)) => condition.get("update_time"),
+        _ => None,
+    };
+    let Some(Value::Timestamp(time)) = time else {
+        unreachable!("it was read with its update time")
+    };
+    time.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+pub(super) fn version(stored: &Record) -> u64 {
+    update_time(stored)
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(0, |since| since.as_micros() as u64)
+}
+
+fn digest(document: &Record, except: &[String], root: &str) -> Result<u64, Invalid> {
+    let fields = data(document).filter(|field| except.iter().all(|name| name != field.key()));
+    Ok(as_stored(fields, root)?.digest())
+}

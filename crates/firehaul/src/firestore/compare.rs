@@ -1,0 +1,98 @@
+//! Documents compared as Firestore would hold them.
+
+use super::name::split_full_name;
+use super::values::{TRANSFORM_KEYS, is_vector};
+use crate::record::compare::{FieldDifference, by_name, describe, first_difference, pairs};
+use crate::{Field, Invalid, Op, Record, Timestamp, Value};
+
+type Pair<'a> = (Option<Field<'a>>, Option<Field<'a>>);
+
+/// These fields in a form in which one stored value has one spelling.
+pub(super) fn as_stored<'r>(
+    fields: impl Iterator<Item = Field<'r>>,
+    root: &str,
+) -> Result<Record, Invalid> {
+    let mut stored = Record::with_room();
+    by_name(fields).try_for_each(|field| push(&mut stored, field, root, false))?;
+    Ok(stored)
+}
+
+fn push(stored: &mut Record, field: Field<'_>, root: &str, in_vector: bool) -> Result<(), Invalid> {
+    let key = field.key();
+    match field.value() {
+        Value::Int(number) if in_vector => stored.push(key, number as f64),
+        Value::Double(number) if number.is_nan() => stored.push(key, f64::NAN),
+        Value::Timestamp(time) => {
+            stored.push(key, Timestamp { nanos: time.nanos / 1000 * 1000, ..time })
+        }
+        Value::Reference(name) => {
+            let relative = split_full_name(name)
+                .filter(|&(database, _)| database == root)
+                .map(|(_, path)| path);
+            stored.push(key, Value::Reference(relative.unwrap_or(name)));
+        }
+        Value::Map(fields) => {
+            stored.begin_map(key)?;
+            let in_vector = is_vector(&fields);
+            by_name(fields).try_for_each(|field| push(stored, field, root, in_vector))?;
+            stored.end();
+        }
+        Value::Array(mut items) => {
+            stored.begin_array(key)?;
+            items.try_for_each(|item| push(stored, item, root, in_vector))?;
+            stored.end();
+        }
+        value => stored.push(key, value),
+    }
+    Ok(())
+}
+
+/// `value` is an operation, and then a packed record.
+pub(super) fn exists(value: &[u8]) -> bool {
+    value[0] != Op::Delete as u8
+}
+
+/// The first field that differs, and each side's value there.
+pub(super) fn difference(first: &[u8], second: &[u8]) -> Option<FieldDifference> {
+    if first[1..] == second[1..] {
+        return None;
+    }
+    let parse = |value: &[u8]| {
+        let mut record = Record::new();
+        record.unpack(&value[1..]).expect("it was just packed");
+        record
+    };
+    let is_merge = |value: &[u8]| [Op::Merge as u8, Op::Update as u8].contains(&value[0]);
+    let (one, other) = (parse(first), parse(second));
+    let merges = [is_merge(first), is_merge(second)];
+    let found = pairs(one.fields(), other.fields())
+        .find_map(|(_, one, other)| differ((one, other), merges));
+    found.map(describe)
+}
+
+/// A merge says nothing of the fields that it leaves out, and a transform nothing of the value that it makes.
+fn differ<'a>((first, second): Pair<'a>, merges: [bool; 2]) -> Option<Pair<'a>> {
+    let transform = |field: Option<Field<'a>>| match field?.value() {
+        Value::Map(fields) => {
+            fields.only().map(Field::key).filter(|key| TRANSFORM_KEYS.contains(key))
+        }
+        _ => None,
+    };
+    if first.is_none() && merges[0] || second.is_none() && merges[1] {
+        return None;
+    }
+    let exists =
+        |field: Option<Field<'a>>| field.is_some() && transform(field) != Some("__delete__");
+    match (first.zip(second), transform(first).or(transform(second))) {
+        (None, _) | (_, Some(_)) => (exists(first) != exists(second)).then_some((first, second)),
+        (Some((first, second)), None) => match (first.value(), second.value()) {
+            // A merge writes an empty map whole.
+            (Value::Map(one), Value::Map(other))
+                if !(one.is_empty() && merges[0] || other.is_empty() && merges[1]) =>
+            {
+                pairs(one, other).find_map(|(_, one, other)| differ((one, other), merges))
+            }
+            _ => first_difference(first, second),
+        },
+    }
+}

@@ -1,0 +1,127 @@
+//! What jobs need to know of documents.
+
+use super::{change, compare};
+use crate::format::Destination;
+use crate::message::{message, option};
+use crate::read::Selection;
+use crate::record::{Invalid, Record};
+use crate::store::{Applied, Comparison, Doubt, Evidence, Model, Values};
+use crate::write::{Head, Rules, Stamp};
+use crate::{Address, AddressKind, Error};
+
+pub(super) const KEY_FIELD: &str = "__name__";
+
+/// Firestore's data model.
+#[derive(Default)]
+pub(crate) struct Documents {
+    /// What relative references are relative to.
+    pub(super) root: String,
+    /// The address's path.
+    pub(super) path: String,
+}
+
+impl Model for Documents {
+    fn key_field(&self) -> &'static str {
+        KEY_FIELD
+    }
+
+    fn key_text(&self, key: &[u8]) -> String {
+        String::from_utf8_lossy(key).into()
+    }
+
+    fn parse_key(&self, text: &str) -> Result<Vec<u8>, Error> {
+        Ok(text.into())
+    }
+
+    fn destination(&self) -> Destination {
+        Destination {
+            key_field: KEY_FIELD,
+            path: Some(self.path.clone()),
+            has_types: true,
+            // JSON takes up to six bytes for each of a document's million, and may be spaced out.
+            max_record: 16 << 20,
+        }
+    }
+
+    #[cfg(feature = "rehearse")]
+    fn bills_writes(&self) -> bool {
+        true
+    }
+
+    fn check_rules(&self, rules: &Rules) -> Result<(), Error> {
+        if rules.family.is_none() && rules.timestamp.is_none() {
+            return Ok(());
+        }
+        Err(Error::Usage(message!(
+            "{} and {} are for Bigtable",
+            option("family"),
+            option("timestamp")
+        )))
+    }
+
+    fn check_copy(
+        &self,
+        from: &Address,
+        to: &Address,
+        selection: &Selection,
+        is_rekeyed: bool,
+    ) -> Result<(), &'static str> {
+        let collection_id = |address: &Address| {
+            let id = address.split().1.rsplit('/').next().map(String::from);
+            id.filter(|_| address.kind() == AddressKind::Collection)
+        };
+        let (from, to) = (collection_id(from), collection_id(to));
+        match selection.group {
+            true if to.is_some() && to != from => Err(
+                "a group keeps its collection id; end the target with the same one, or with its parent",
+            ),
+            false if from.is_some() != to.is_some() && !is_rekeyed => Err(
+                "a collection goes to a collection, and a document or a database to a document or a database",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn deletion(&self, stored: &Record, _: &Selection, is_exact: bool) -> Record {
+        let mut deletion = stored
+            .filtered(|field| field.key() == KEY_FIELD || is_exact && field.key() == "__if__");
+        deletion.push("__op__", "delete");
+        deletion
+    }
+
+    fn reading_to_change(&self, selection: Selection) -> Selection {
+        Selection { with_update_time: true, ..selection }
+    }
+
+    fn plain(&self, stored: &Record) -> Result<Record, Invalid> {
+        Ok(stored.filtered(|field| field.key() != "__if__"))
+    }
+
+    fn change(
+        &self,
+        stored: &Record,
+        before: &Record,
+        after: &Record,
+        _: &Stamp,
+    ) -> Result<(Record, Evidence), Invalid> {
+        change::change(stored, before, after, &self.root)
+    }
+
+    fn was_applied(&self, evidence: &Evidence, doubt: &Doubt<'_>) -> Applied {
+        change::was_applied(evidence, doubt, &self.root)
+    }
+
+    fn comparable(&self, record: &Record, rules: &Rules) -> Result<(Vec<u8>, Vec<u8>), Invalid> {
+        let stamp = Stamp { micros: 0, id_seed: [0; 16], serial: 0 };
+        let head = Head::read(record, KEY_FIELD, rules, &stamp)?;
+        let mut value = vec![head.op as u8];
+        compare::as_stored(head.content(record), &self.root)?.pack(&mut value);
+        Ok((head.key.as_bytes().into(), value))
+    }
+
+    fn compare(&self, first: Values<'_>, second: Values<'_>) -> Comparison {
+        let [first, second] =
+            [first.last(), second.last()].map(|last| last.filter(|value| compare::exists(value)));
+        Comparison::of(first, second, |first, second| compare::difference(&first, &second))
+    }
+}

@@ -1,0 +1,81 @@
+//! The user's state folder, which holds the checkpoint of each stopped job or a link to it.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use etcetera::BaseStrategy;
+
+use super::{Identity, Saved, read};
+use crate::Error;
+use crate::message::{message, option};
+use crate::pipeline::disk::{Lock, resolve};
+
+pub(in crate::pipeline) fn state_folder() -> Result<PathBuf, Error> {
+    locate().and_then(|folder| fs::create_dir_all(&folder).map(|()| folder)).map_err(unusable)
+}
+
+fn locate() -> io::Result<PathBuf> {
+    let base = etcetera::choose_base_strategy().map_err(io::Error::other)?;
+    Ok(base.state_dir().unwrap_or_else(|| base.data_dir()).join("firehaul"))
+}
+
+fn unusable(cause: impl std::fmt::Display) -> Error {
+    Error::Usage(message!(
+        "there is no state folder for a checkpoint ({cause}); give {}, or set XDG_STATE_HOME",
+        option("checkpoint").taking("FILE")
+    ))
+}
+
+/// Locks the job's place in the folder. Another release may have given its checkpoint another name.
+pub(super) fn take_place(job: &Identity) -> Result<(PathBuf, Lock), Error> {
+    let own = state_folder()?.join(format!("{:016x}.json", job.name()));
+    let is_same = |stored: &Identity| {
+        stored.name() == job.name() && stored.files.first() == job.files.first()
+    };
+    let renamed =
+        || stored_jobs(job).find(|(path, stored, _)| !path.is_symlink() && is_same(stored));
+    let path = (!own.exists()).then(renamed).flatten().map_or(own, |(path, ..)| path);
+    match Lock::take(&path) {
+        Err(error @ Error::File { .. }) => Err(unusable(error)),
+        lock => Ok((path, lock?)),
+    }
+}
+
+/// Refuses a job that could repeat what another has done, if that has stopped and a repeat would do harm.
+pub(super) fn check_other_jobs(job: &Identity, own: &Path) -> Result<(), Error> {
+    for (path, stored, saved) in stored_jobs(job) {
+        let path = resolve(&path);
+        // Jobs that run side by side, each on its share of the data, are meant to.
+        if let Some(hazard) = saved.hazard.filter(|_| path != resolve(own) && job.overlaps(&stored))
+            && Lock::take(&path).is_ok()
+        {
+            return Err(hazard.refusal(&path));
+        }
+    }
+    Ok(())
+}
+
+/// Lets later jobs find a checkpoint that is kept elsewhere. The folder may not be there to write to.
+pub(super) fn list(checkpoint: &Path) {
+    let checkpoint = resolve(checkpoint);
+    let name = siphasher::sip::SipHasher13::new().hash(checkpoint.as_os_str().as_encoded_bytes());
+    #[cfg(unix)]
+    if let Ok(folder) = state_folder() {
+        let _ = std::os::unix::fs::symlink(checkpoint, folder.join(format!("{name:016x}.json")));
+    }
+}
+
+/// Every checkpoint in the folder that can be read. On the way, it removes links to those that are gone.
+fn stored_jobs(current: &Identity) -> impl Iterator<Item = (PathBuf, Identity, Saved)> {
+    let paths =
+        locate().and_then(fs::read_dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")).filter_map(
+        move |path| {
+            if path.is_symlink() && !path.exists() {
+                let _ = fs::remove_file(&path);
+            }
+            let (stored, saved) = read(&path, current).ok()??;
+            Some((path, stored, saved))
+        },
+    )
+}

@@ -1,0 +1,259 @@
+//! The one way in which a job is started, watched, stopped and ended.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::checkpoint::{Checkpoint, Identity, Saved};
+use super::dead_letters::DeadLetters;
+use super::disk::{blocking, resolve};
+use super::feed::Feed;
+use super::files::{self, Located};
+use super::journal::Journal;
+use super::prepare::Preparer;
+use super::sink::{Opening, Sink, Target};
+use super::source::{JobSource, Replay};
+use super::{Checkpointing, Monitor, Options, SharedTransform};
+use crate::{Error, Summary};
+
+/// All that a job chooses.
+pub(crate) struct Parts<S, T> {
+    /// What the checkpoint knows the job by.
+    pub(crate) description: Value,
+    pub(crate) source: S,
+    pub(crate) transform: Option<SharedTransform>,
+    pub(crate) target: T,
+    pub(crate) effect: Effect,
+}
+
+/// What a job does to the records that it reads, if it writes where it reads.
+#[derive(Clone, Default)]
+pub(crate) struct Effect {
+    /// Each write holds only for the record as it was read. One that has changed is read and tested again.
+    pub(crate) is_conditional: bool,
+    /// The transform would change its own results again, so it must take effect just once.
+    pub(crate) is_cumulative: bool,
+    /// A record that is gone counts as done.
+    pub(crate) deletes: bool,
+    /// Each record is saved here before its write leaves. That takes conditional writes.
+    pub(crate) backup: Option<PathBuf>,
+}
+
+impl<S: JobSource, T: Target> Parts<S, T> {
+    /// Parts that leave the source as it is.
+    pub(crate) fn new(
+        description: Value,
+        source: S,
+        transform: Option<SharedTransform>,
+        target: T,
+    ) -> Self {
+        Self { description, source, transform, target, effect: Effect::default() }
+    }
+
+    /// Runs the job to its end. After an error, `monitor` has the counts. If the future is dropped, the job starts
+    /// nothing more, as if its process had died.
+    pub(crate) async fn run(
+        mut self,
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<(Summary, <T::Sink as Sink>::Output), Error> {
+        self.check_paths(options)?;
+        let (checkpoint, earlier) = self.open_checkpoint(options, monitor)?;
+        checkpoint.iter().for_each(|checkpoint| self.source.keep_beside(checkpoint.path()));
+        let Self { source, transform, target, effect, .. } = self;
+        let position =
+            earlier.position.as_ref().map(|position| S::Position::deserialize(&position.source));
+        let position = position.transpose().map_err(|cause| {
+            Error::usage(format!("cannot resume: the checkpoint is damaged ({cause})"))
+        })?;
+        let scan = source.scan(position.as_ref())?;
+
+        let dead_letters = Arc::new(DeadLetters::open(
+            earlier.dead_letters.as_ref(),
+            target.is_rehearsal(),
+            options,
+            monitor,
+        )?);
+        let journal = Journal::new(
+            checkpoint,
+            &earlier,
+            dead_letters.clone(),
+            source.replay(),
+            &effect,
+            options.resume,
+        )?;
+        monitor.set_checkpoint(journal.checkpoint.as_deref().filter(|_| options.resume));
+        let interrupt = monitor.interrupt.child_token();
+        let (conflicts, lost) = mpsc::unbounded_channel();
+        let opening = Opening {
+            ledger: earlier.ledger.clone(),
+            output: earlier.output,
+            journal: journal.clone(),
+            dead_letters: dead_letters.clone(),
+            inputs: source.files().iter().map(|file| file.input.to_string().into()).collect(),
+            scan: scan.clone(),
+            conflicts: effect.is_conditional.then_some(conflicts),
+            interrupt: interrupt.clone(),
+            options,
+            monitor,
+        };
+        let sink = Arc::new(monitor.unless_interrupted(target.open(opening)).await?);
+        let running =
+            Running { sink: sink.clone(), journal: journal.clone(), dead_letters, interrupt };
+        let watch = monitor.watch({
+            let sink = sink.clone();
+            move || sink.progress()
+        });
+
+        let preparer =
+            Preparer::new(sink, transform, scan, effect, &earlier, journal.is_needed, monitor);
+        let feed = Feed::new(source, preparer, journal);
+        let result = running.drive(feed.run(position, earlier, lost), monitor).await;
+        let result = running.end(result, feed.stop().await, monitor).await;
+        drop(watch);
+        result.map(|output| (monitor.progress().summary, output))
+    }
+
+    /// Each file that the job writes must be its own, and no input.
+    fn check_paths(&self, options: &Options) -> Result<(), Error> {
+        let checkpoint = match &options.checkpoint {
+            Checkpointing::File(path) => Some(path.clone()),
+            _ => None,
+        };
+        let own = [
+            ("checkpoint", checkpoint),
+            ("backup", self.effect.backup.clone()),
+            ("dead-letter file", options.dead_letter.clone()),
+        ];
+        let own = Vec::from_iter(own.into_iter().filter_map(|(role, path)| Some((role, path?))));
+        for (index, (role, path)) in own.iter().enumerate() {
+            let others =
+                own[index + 1..].iter().map(|(_, other)| other.clone()).chain(self.target.file());
+            let is_input = |path: &Path| {
+                self.source.files().iter().any(|Located { input, .. }| input.is(path))
+            };
+            if { others }.any(|other| resolve(&other) == resolve(path)) {
+                return Err(Error::usage(format!("the {role} needs a regular file of its own")));
+            } else if path.is_file() && is_input(path) {
+                return Err(Error::usage(format!(
+                    "{} is an input; name another {role}",
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn open_checkpoint(
+        &self,
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<(Option<Checkpoint>, Saved), Error> {
+        match (self.source.replay(), self.target.region()) {
+            (Replay::Never, _) => Checkpoint::rule_out(options, "a stream as input")?,
+            (_, Err(job)) => Checkpoint::rule_out(options, job)?,
+            (_, Ok(writes)) => {
+                let identity = Identity {
+                    job: self.description.clone(),
+                    files: files::fingerprints(self.source.files()),
+                    reads: self.source.regions(),
+                    writes: Some(writes),
+                };
+                return Checkpoint::open(identity, options, monitor);
+            }
+        }
+        Ok((None, Saved::default()))
+    }
+}
+
+/// A job whose sink is open. Dropping it stops whatever still works for the job, and lets go of its files.
+struct Running<K: Sink> {
+    sink: Arc<K>,
+    journal: Arc<Journal>,
+    dead_letters: Arc<DeadLetters>,
+    interrupt: CancellationToken,
+}
+
+impl<K: Sink> Running<K> {
+    /// Runs `feed`, which gives the sink its records, and sees every one that it gave to its outcome.
+    async fn drive(
+        &self,
+        feed: impl Future<Output = Result<(), Error>>,
+        monitor: &Monitor,
+    ) -> Result<(), Error> {
+        // On a resume too, since the dead-letter file may be a new one.
+        self.save().await?;
+        monitor.set_checkpoint(self.journal.checkpoint.as_deref());
+        let work = async {
+            let fed = async {
+                self.sink.start().await?;
+                feed.await
+            };
+            // The sink can stop while the source has nothing to say.
+            let fed = tokio::select! { fed = fed => fed, error = self.sink.run() => Err(error) };
+            self.sink.close().await.and(fed)
+        };
+        match self.interrupt.run_until_cancelled(work).await {
+            Some(result) => result,
+            None => {
+                self.sink.abort();
+                // Even if the sink had just ended well, the source may not have.
+                self.sink.close().await.and(Err(Error::Interrupted))
+            }
+        }
+    }
+
+    /// Finishes the output and removes the checkpoint or, after an error, saves it.
+    async fn end(
+        &self,
+        result: Result<(), Error>,
+        was_stuck: bool,
+        monitor: &Monitor,
+    ) -> Result<K::Output, Error> {
+        let (sink, journal) = (self.sink.clone(), self.journal.clone());
+        let finish = move || sink.finish().and_then(|output| journal.finish().map(|()| output));
+        let finished = match result {
+            Ok(()) => blocking(finish).await,
+            Err(error) => Err(error),
+        };
+        let error = match finished {
+            Ok(output) => {
+                monitor.set_checkpoint(None);
+                return Ok(output);
+            }
+            Err(error) => error,
+        };
+        if was_stuck || matches!(error, Error::FailedWrites { .. }) {
+            self.journal.blame_transform();
+        }
+        // A mended input is a changed one, which cannot be resumed. A store's checkpoint may still guard a fresh run.
+        if error.is_malformed_input() && !K::IS_REMOTE {
+            let journal = self.journal.clone();
+            blocking(move || journal.finish()).await?;
+            monitor.set_checkpoint(None);
+        }
+        // If this fails too, the last checkpoint stands, and is as safe to resume from as after a crash.
+        let _ = self.save().await;
+        let (sink, can_resume) = (self.sink.clone(), monitor.checkpoint().is_some());
+        blocking(move || sink.release(can_resume)).await;
+        Err(error)
+    }
+
+    async fn save(&self) -> Result<(), Error> {
+        let sink = self.sink.clone();
+        blocking(move || sink.save()).await
+    }
+}
+
+impl<K: Sink> Drop for Running<K> {
+    fn drop(&mut self) {
+        self.interrupt.cancel();
+        self.sink.abort();
+        self.journal.close();
+        self.dead_letters.close();
+    }
+}

@@ -1,0 +1,80 @@
+//! Files as the ends of a job, on disk or in Cloud Storage.
+
+mod draft;
+mod folder;
+mod input;
+mod naming;
+mod output;
+#[cfg_attr(not(feature = "gcs"), path = "no_remote.rs")]
+mod remote;
+mod source;
+mod unchanged;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::input::Input;
+pub(crate) use self::input::Located;
+pub(crate) use self::naming::check_csv;
+pub use self::output::Output;
+pub(super) use self::unchanged::fingerprints;
+use crate::{FormatOptions, Settings};
+
+const URL_PREFIX: &str = "gs://";
+
+/// Files that a job reads, in order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FileSource {
+    /// The files, folders and URLs.
+    pub inputs: Vec<Input>,
+    /// How they are read.
+    #[serde(default)]
+    pub format: FormatOptions,
+    /// How to reach Cloud Storage, for `gs://` URLs. The default is Google's endpoint with Application Default
+    /// Credentials, unless `STORAGE_EMULATOR_HOST` is set.
+    #[serde(default)]
+    pub storage: Settings,
+}
+
+impl FileSource {
+    /// These inputs, each in the format that its name gives.
+    pub fn new(inputs: impl IntoIterator<Item = impl Into<Input>>) -> Self {
+        let inputs = inputs.into_iter().map(Into::into).collect();
+        Self { inputs, format: FormatOptions::default(), storage: Settings::default() }
+    }
+}
+
+impl fmt::Display for FileSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.inputs.iter().map(Input::to_string)).join(", "))
+    }
+}
+
+/// The file that a job writes. It appears under its name only when it is whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FileTarget {
+    /// The file or URL.
+    pub output: Output,
+    /// How it is written.
+    #[serde(default)]
+    pub format: FormatOptions,
+    /// How to reach Cloud Storage, as for a [`FileSource`].
+    #[serde(default)]
+    pub storage: Settings,
+}
+
+impl FileTarget {
+    /// This output, in the format that its name gives.
+    pub fn new(output: impl Into<Output>) -> Self {
+        Self {
+            output: output.into(),
+            format: FormatOptions::default(),
+            storage: Settings::default(),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! `gs://` URLs as inputs and outputs.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use firehaul_qos::Profile;
+use futures::{StreamExt, TryStreamExt};
+
+use super::draft::{Upload, exists};
+use super::unchanged::Fingerprint;
+use super::{FileSource, Input, Located, URL_PREFIX, folder};
+use crate::format::compression::Compression;
+use crate::format::{Content, Stream};
+use crate::pipeline::sink::Opening;
+use crate::pipeline::{Monitor, Options};
+use crate::transport::bucket::{Bucket, Object};
+use crate::{Error, Settings};
+
+const LOOKUPS_IN_FLIGHT: usize = 16;
+
+/// An object's or a folder's name in a bucket.
+#[derive(Clone)]
+struct Name {
+    bucket: Arc<Bucket>,
+    /// The bucket's URL.
+    root: String,
+    name: String,
+}
+
+impl Name {
+    fn open(
+        url: &str,
+        storage: &Settings,
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<Self, Error> {
+        let rest = url.strip_prefix(URL_PREFIX).unwrap_or_default();
+        let (bucket, name) = rest.split_once('/').unwrap_or((rest, ""));
+        let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.');
+        if !bucket.starts_with(char::is_alphanumeric)
+            || !bucket.bytes().all(is_allowed)
+            || name.starts_with('/')
+        {
+            return Err(Error::usage(format!("{url} is not of the form gs://BUCKET/NAME")));
+        }
+        let patience = options.qos.build(&Profile::default().with_any_batch())?.give_up_after();
+        let (root, bucket) =
+            (format!("{URL_PREFIX}{bucket}"), Bucket::open(bucket, storage, patience)?);
+        monitor.note(format!("{url} is on {}", bucket.route));
+        Ok(Self { bucket, root, name: name.into() })
+    }
+
+    fn url(&self) -> String {
+        format!("{}/{}", self.root, self.name)
+    }
+
+    fn is_folder(&self) -> bool {
+        self.name.is_empty() || self.name.ends_with('/')
+    }
+
+    async fn locate(self) -> Result<Option<Located>, Error> {
+        let url = self.url();
+        let found = self.bucket.find(&self.name).await.map_err(Error::file(&url))?;
+        Ok(found.map(|object| Located {
+            input: Input::Url(url.clone()),
+            fingerprint: Some(Fingerprint {
+                place: url.clone(),
+                bytes: object.size,
+                modified: format!("generation {}", object.generation),
+            }),
+            remote: Some(Arc::new(Remote { url: url.into(), name: self, object })),
+        }))
+    }
+}
+
+/// The object that `url` names or, if there is none, those in the folder that it names.
+pub(super) async fn locate(
+    url: &str,
+    end: &FileSource,
+    own: &[String],
+    options: &Options,
+    monitor: &Monitor,
+) -> Result<Vec<Located>, Error> {
+    let given = Name::open(url, &end.storage, options, monitor)?;
+    if !given.is_folder()
+        && let Some(object) = given.clone().locate().await?
+    {
+        return Ok(vec![object]);
+    }
+    let prefix = if given.is_folder() { given.name.clone() } else { format!("{}/", given.name) };
+    let list = async { given.bucket.list(&prefix)?.try_collect::<Vec<_>>().await };
+    let listed = list.await.map_err(Error::file(url))?;
+    let files: Vec<_> = listed
+        .iter()
+        .filter_map(|(name, size)| Some((Path::new(name.strip_prefix(&prefix)?), *size)))
+        .collect();
+    // The console makes an empty object for each folder.
+    let folders: HashSet<_> = files.iter().flat_map(|(name, _)| name.ancestors().skip(1)).collect();
+    let files = files.iter().filter(|(name, size)| *size > 0 || !folders.contains(name));
+    let named = |file: &Path| Name { name: format!("{prefix}{}", file.display()), ..given.clone() };
+    let files: Vec<_> = files
+        .map(|&(name, _)| name.to_owned())
+        .filter(|name| !own.contains(&named(name).url()))
+        .collect();
+    let missing = |url: String| {
+        Error::file(url)(io::Error::new(
+            io::ErrorKind::NotFound,
+            "there is no such object or folder",
+        ))
+    };
+    if files.is_empty() {
+        return Err(missing(url.into()));
+    }
+    let chosen: Vec<_> =
+        folder::choose(url, files, &end.format, monitor)?.iter().map(|file| named(file)).collect();
+    let lookups = futures::stream::iter(chosen).map(|name| async move {
+        let url = name.url();
+        name.locate().await?.ok_or_else(|| missing(url))
+    });
+    lookups.buffered(LOOKUPS_IN_FLIGHT).try_collect().await
+}
+
+struct Remote {
+    url: PathBuf,
+    name: Name,
+    object: Object,
+}
+
+impl Remote {
+    fn download(&self, name: &Path, object: &Object) -> io::Result<Stream> {
+        // Under a name that says so too, it is still compressed only once.
+        let is_wrapped = object.is_gzip_encoded && Compression::of(name) != Compression::Gzip;
+        let wrapping = if is_wrapped { Compression::Gzip } else { Compression::None };
+        wrapping.reader(self.name.bucket.read(object))
+    }
+}
+
+impl Content for Remote {
+    fn name(&self) -> &Path {
+        &self.url
+    }
+
+    fn open(&self) -> io::Result<Stream> {
+        self.download(&self.url, &self.object)
+    }
+
+    fn size(&self) -> Option<u64> {
+        Some(self.object.size)
+    }
+
+    fn open_sibling(&self, path: &[&str]) -> io::Result<Stream> {
+        let Name { bucket, name, .. } = &self.name;
+        let folder = &name[..name.rfind('/').map_or(0, |slash| slash + 1)];
+        let name = folder.to_owned() + &path.join("/");
+        let object = bucket.block_on(bucket.find(&name))?.ok_or(io::ErrorKind::NotFound)?;
+        self.download(Path::new(&name), &object)
+    }
+}
+
+/// Finds out now, and not after hours of reading, whether the bucket is there and the name is free.
+pub(super) async fn prepare_upload(
+    url: &str,
+    storage: &Settings,
+    &Opening { options, monitor, ref interrupt, .. }: &Opening<'_>,
+) -> Result<Upload, Error> {
+    let (given, overwrite) = (Name::open(url, storage, options, monitor)?, options.overwrite);
+    let is_taken = !given.is_folder() && given.clone().locate().await?.is_some();
+    let first_inside = async { given.bucket.list(&given.name)?.try_next().await };
+    let has_files = first_inside.await.map_err(Error::file(url))?.is_some();
+    if given.is_folder() || (has_files && !is_taken) {
+        return Err(Error::usage(format!("{url} is a folder; name a file in it")));
+    }
+    if is_taken && !overwrite {
+        return Err(exists(url));
+    }
+    let (url, interrupt) = (url.to_owned(), interrupt.clone());
+    Ok(Box::new(move |whole| {
+        let file = File::open(whole).map_err(Error::file(whole))?;
+        given.bucket.upload(&file, &given.name, overwrite, &interrupt).map_err(|cause| match cause
+            .kind()
+        {
+            _ if interrupt.is_cancelled() => Error::Interrupted,
+            io::ErrorKind::AlreadyExists => exists(&url),
+            _ => Error::file(&url)(cause),
+        })
+    }))
+}

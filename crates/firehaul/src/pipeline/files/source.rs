@@ -1,0 +1,282 @@
+//! A job's inputs as one run of blocks, cut on a thread of their own.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::unchanged::{Checksum, LocalFile};
+use super::{FileSource, Input, Located, Output};
+use crate::format::{Content, Destination, InputFile, Stream};
+use crate::pipeline::disk::absolute;
+use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
+use crate::pipeline::{Checkpointing, Monitor, Options, Region};
+use crate::{Error, FormatOptions, Rules};
+
+/// Handing work to a thread costs as much as decoding a few kilobytes, so blocks go together up to this size.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// The files that a [`FileSource`] comes to, each known to be there.
+#[derive(Clone)]
+pub(crate) struct Files {
+    files: Arc<[Located]>,
+    pub(crate) format: FormatOptions,
+    /// What the records are for, unless that is another file.
+    destination: Option<Destination>,
+    rules: Rules,
+    monitor: Monitor,
+}
+
+impl FileSource {
+    /// Finds the files. The job's own, its `output` among them, are left out of the folders that they lie in.
+    pub(crate) async fn locate(
+        &self,
+        output: Option<&Output>,
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<Files, Error> {
+        let mut own = Vec::from_iter(output.map(Output::absolute));
+        own.extend(options.dead_letter.as_deref().map(absolute));
+        if let Checkpointing::File(path) = &options.checkpoint {
+            own.push(absolute(path));
+        }
+        let mut files = Vec::new();
+        for input in &self.inputs {
+            files.extend(
+                monitor.unless_interrupted(input.locate(self, &own, options, monitor)).await?,
+            );
+        }
+        let (format, monitor) = (self.format.clone(), monitor.clone());
+        Ok(Files {
+            files: files.into(),
+            format,
+            destination: None,
+            rules: Rules::default(),
+            monitor,
+        })
+    }
+}
+
+impl Files {
+    /// Reads the files as records for a store that has these rules.
+    pub(crate) fn bound_for(self, destination: Option<Destination>, rules: Rules) -> Self {
+        Self { destination, rules, ..self }
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|file| file.input.name())
+    }
+
+    fn open_local(&self, index: usize, checksum: Checksum) -> io::Result<Option<Arc<LocalFile>>> {
+        let Located { input: Input::File(path), fingerprint: Some(fingerprint), .. } =
+            &self.files[index]
+        else {
+            return Ok(None);
+        };
+        Ok(Some(LocalFile::open(path, fingerprint.clone(), checksum.at_file(index))?.into()))
+    }
+
+    /// Refuses to go on unless what an earlier run read is still the same.
+    fn check_against(&self, earlier: Checksum) -> Result<(), Error> {
+        let mut checksum = Checksum::default();
+        for (index, file) in self.files.iter().enumerate().take(earlier.file + 1) {
+            let len = if index < earlier.file { u64::MAX } else { earlier.bytes };
+            let read = || {
+                self.open_local(index, checksum)?.map_or(Ok(checksum), |file| file.checksum_to(len))
+            };
+            checksum = read().map_err(Error::file(file.input.name()))?;
+        }
+        if checksum == earlier {
+            return Ok(());
+        }
+        Err(Error::usage(
+            "cannot resume: the content of its input has changed, though the size and the time have not",
+        ))
+    }
+}
+
+impl Source for Files {
+    type Position = Checksum;
+
+    fn read(&self, earlier: Option<Checksum>) -> BoxStream<'_, Result<Chunk<Checksum>, Error>> {
+        let (files, (sender, mut receiver)) = (self.clone(), mpsc::channel(1));
+        // Not one of the runtime's threads, which it would wait for while standard input stays open.
+        let thread = std::thread::spawn(move || {
+            let mut cutter = Cutter::new(&files, earlier, sender);
+            let cut = earlier
+                .map_or(Ok(()), |earlier| files.check_against(earlier))
+                .and_then(|()| cutter.cut_all());
+            if let (Ok(()), Err(error)) = (cutter.send(), cut) {
+                let _ = cutter.sender.blocking_send(Err(error));
+            }
+        });
+        // A reader that panics closes the channel too, and must not pass for the end of the input.
+        let end = stream::once(async { thread.join().expect("reading does not panic") });
+        stream::poll_fn(move |cx| receiver.poll_recv(cx))
+            .chain(end.filter_map(async |()| None))
+            .boxed()
+    }
+}
+
+impl JobSource for Files {
+    fn replay(&self) -> Replay {
+        if self.files.iter().all(|file| file.fingerprint.is_some()) {
+            Replay::FromStart
+        } else {
+            Replay::Never
+        }
+    }
+
+    fn regions(&self) -> Vec<Region> {
+        let prints = self.files.iter().flat_map(|file| &file.fingerprint);
+        Region::of_files(prints.map(|print| &*print.place))
+    }
+
+    fn files(&self) -> &[Located] {
+        &self.files
+    }
+}
+
+struct Cutter<'a> {
+    files: &'a Files,
+    sender: mpsc::Sender<Result<Chunk<Checksum>, Error>>,
+    /// The chunk that is being gathered, and its size.
+    chunk: Chunk<Checksum>,
+    chunk_bytes: usize,
+    /// Of what this run has read, and of what an earlier one had.
+    checksum: Checksum,
+    earlier: Option<Checksum>,
+    /// The time of the last records from a stream. If it went backwards, old cells would hide new.
+    latest: Option<SystemTime>,
+    records: u64,
+    /// The size of the files that are done with, and of all, unless one is a stream.
+    done_bytes: u64,
+    total_bytes: Option<u64>,
+}
+
+impl<'a> Cutter<'a> {
+    fn new(
+        files: &'a Files,
+        earlier: Option<Checksum>,
+        sender: mpsc::Sender<Result<Chunk<Checksum>, Error>>,
+    ) -> Self {
+        Self {
+            files,
+            sender,
+            chunk: Chunk::default(),
+            chunk_bytes: 0,
+            checksum: Checksum::default(),
+            earlier,
+            latest: None,
+            records: 0,
+            done_bytes: 0,
+            total_bytes: files
+                .files
+                .iter()
+                .map(|file| Some(file.fingerprint.as_ref()?.bytes))
+                .sum(),
+        }
+    }
+
+    fn cut_all(&mut self) -> Result<(), Error> {
+        for (index, file) in self.files.files.iter().enumerate() {
+            // Wrong usage promises that nothing was done, which no longer holds after an earlier input.
+            let is_first = self.records == 0;
+            self.cut(index, file).map_err(|cause| match is_first {
+                true => Error::file(file.input.name())(cause),
+                false => Error::File { path: file.input.to_string(), cause: Arc::new(cause) },
+            })?;
+        }
+        Ok(())
+    }
+
+    fn cut(&mut self, index: usize, file: &Located) -> io::Result<()> {
+        let (local, share) =
+            (self.files.open_local(index, self.checksum)?, Arc::new(Mutex::new(0.0)));
+        let (size, reported) = (file.fingerprint.as_ref().map(|print| print.bytes), share.clone());
+        let content = local.clone().map(|local| local as _).or(file.remote.clone());
+        let input = InputFile {
+            content: content.unwrap_or_else(|| Arc::new(Pipe(file.input.clone()))),
+            options: self.files.format.clone(),
+            destination: self.files.destination.clone(),
+            rules: self.files.rules.clone(),
+            on_progress: Arc::new(move |share| *reported.lock() = share),
+            on_note: self.files.monitor.note_listener(),
+        };
+        // A change explains whatever else is wrong, so it is looked for first.
+        let unchanged = || local.as_ref().map_or(Ok(()), |local| local.check());
+        let blocks = self.files.format.read(input);
+        for block in unchanged().and(blocks)? {
+            let block = unchanged().and(block)?;
+            self.records += block.count();
+            self.estimate(share.lock().min(1.0) * size.unwrap_or(0) as f64);
+            self.checksum = local.as_ref().map_or(self.checksum, |local| *local.checksum.lock());
+            // What comes from a pipe or a network is not held back for more, which may be slow to come.
+            self.chunk_bytes += block
+                .size()
+                .filter(|_| self.total_bytes.is_some() && local.is_some())
+                .unwrap_or(CHUNK_BYTES);
+            self.chunk.blocks.push((index, block));
+            if size.is_none() {
+                self.latest = self.latest.max(Some(SystemTime::now()));
+            }
+            if self.chunk_bytes >= CHUNK_BYTES {
+                self.send()?;
+            }
+        }
+        self.done_bytes += size.unwrap_or(0);
+        if let Some((local, size)) = local.as_ref().zip(size) {
+            self.checksum = local.checksum_to(size)?;
+        }
+        unchanged()
+    }
+
+    /// Guesses the number of records from how much of the input has been read.
+    fn estimate(&self, bytes_of_this_file: f64) {
+        let share = self
+            .total_bytes
+            .map(|total| (self.done_bytes as f64 + bytes_of_this_file) / total as f64);
+        if let Some(share) = share.filter(|&share| share > 0.0 && self.records > 0) {
+            self.files.monitor.set_expected((self.records as f64 / share).round() as u64);
+        }
+    }
+
+    fn send(&mut self) -> io::Result<()> {
+        // The checksum in the checkpoint never covers less than it did.
+        let position = Some(self.checksum).filter(|&checksum| Some(checksum) > self.earlier);
+        let chunk = Chunk { position, time: self.latest, ..std::mem::take(&mut self.chunk) };
+        self.chunk_bytes = 0;
+        match chunk.blocks.is_empty() {
+            true => Ok(()),
+            false => {
+                self.sender.blocking_send(Ok(chunk)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+            }
+        }
+    }
+}
+
+/// Standard input, or a named pipe.
+struct Pipe(Input);
+
+impl Content for Pipe {
+    fn name(&self) -> &Path {
+        self.0.name()
+    }
+
+    fn open(&self) -> io::Result<Stream> {
+        Ok(match &self.0 {
+            Input::Stdin => Box::new(io::stdin()),
+            named => Box::new(File::open(named.name())?),
+        })
+    }
+
+    fn size(&self) -> Option<u64> {
+        None
+    }
+}

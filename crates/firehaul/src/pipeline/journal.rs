@@ -1,0 +1,215 @@
+//! What is made durable together, and in which order.
+//!
+//! A sink says when: it hands over its ledger. The journal then writes the backup of the records in that ledger,
+//! syncs every file of the job, and last saves the checkpoint that accounts for them all.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::Effect;
+use super::append::Mark;
+use super::backup::Backup;
+use super::checkpoint::{Checkpoint, Entry, Hazard, Position, Saved};
+use super::dead_letters::DeadLetters;
+use super::source::Replay;
+use crate::Error;
+use crate::write::Stamp;
+use crate::writer::Ledger;
+
+/// Gives a source's position as it is saved, once all that it counts on is durable. Most are never asked.
+pub(super) type LazyPosition = Box<dyn Fn() -> Result<Value, Error> + Send>;
+
+/// What goes with one reservation in the ledger.
+#[derive(Default)]
+pub(super) struct Step {
+    /// The source's position after its records, and the number of the record that follows.
+    pub(super) position: Option<(u64, LazyPosition)>,
+    pub(super) entries: Vec<Entry>,
+    /// Its records as JSON Lines, if there is a backup.
+    pub(super) backup: Vec<u8>,
+}
+
+pub(super) struct Journal {
+    /// The steps that no saved ledger accounts for yet, in the order of their reservations.
+    steps: Mutex<VecDeque<Step>>,
+    /// The pending records, by number. Some may have ended since.
+    entries: Mutex<BTreeMap<u64, Entry>>,
+    /// Absent once the job has ended.
+    files: Mutex<Option<Files>>,
+    pub(super) checkpoint: Option<PathBuf>,
+    /// Whether anything depends on saves. If not, none need be made.
+    pub(super) is_needed: bool,
+}
+
+/// What a save works on.
+struct Files {
+    checkpoint: Option<Checkpoint>,
+    backup: Option<Backup>,
+    dead_letters: Arc<DeadLetters>,
+    replay: Replay,
+    is_cumulative: bool,
+    stamp: Stamp,
+    position: Option<Position>,
+    /// Later positions, which cannot be saved while records before them are pending.
+    positions: VecDeque<(u64, LazyPosition)>,
+    steps_taken: u64,
+    /// Whether the checkpoint has all that earlier saves had, so that the next need only add to it.
+    is_up_to_date: bool,
+    blames_transform: bool,
+}
+
+impl Journal {
+    /// Goes on from an `earlier` save.
+    pub(super) fn new(
+        checkpoint: Option<Checkpoint>,
+        earlier: &Saved,
+        dead_letters: Arc<DeadLetters>,
+        replay: Replay,
+        effect: &Effect,
+        is_resumed: bool,
+    ) -> Result<Arc<Self>, Error> {
+        let mark = is_resumed.then_some(earlier.backup);
+        let backup = effect.backup.as_ref().map(|path| Backup::open(path, mark)).transpose()?;
+        Ok(Arc::new(Self {
+            steps: Mutex::default(),
+            entries: Mutex::new(
+                earlier.pending.iter().map(|entry| (entry.number, entry.clone())).collect(),
+            ),
+            checkpoint: checkpoint.as_ref().map(|checkpoint| checkpoint.path().into()),
+            is_needed: checkpoint.is_some() || effect.is_conditional,
+            files: Mutex::new(Some(Files {
+                checkpoint,
+                backup,
+                dead_letters,
+                replay,
+                is_cumulative: effect.is_cumulative,
+                stamp: earlier.stamp,
+                position: earlier.position.clone(),
+                positions: VecDeque::new(),
+                steps_taken: 0,
+                is_up_to_date: false,
+                blames_transform: false,
+            })),
+        }))
+    }
+
+    /// To be called just before the step's reservation is made.
+    pub(super) fn add(&self, step: Step) {
+        if self.is_needed {
+            self.steps.lock().push_back(step);
+        }
+    }
+
+    /// A pending record that the last save accounts for.
+    pub(super) fn entry(&self, number: u64) -> Entry {
+        self.entries.lock().get(&number).expect("a record is saved before it is sent").clone()
+    }
+
+    /// Saves a ledger, and how far the output file that goes with it has come. It blocks.
+    pub(super) fn save(&self, ledger: Ledger, output: Mark) -> Result<(), Error> {
+        if !self.is_needed {
+            return Ok(());
+        }
+        let mut files = self.files.lock();
+        let files = files.as_mut().ok_or(Error::Interrupted)?;
+        let count = (ledger.reservations - files.steps_taken) as usize;
+        if let Some(backup) = &mut files.backup {
+            let lines =
+                Vec::from_iter(self.steps.lock().iter().take(count).map(|step| &step.backup[..]))
+                    .concat();
+            backup.add(&lines)?;
+        }
+        let (steps, mut entries) = (Vec::from_iter(self.steps.lock().drain(..count)), Vec::new());
+        for step in steps {
+            entries.extend(
+                step.entries
+                    .into_iter()
+                    .filter(|entry| ledger.wants(entry.number..entry.number + 1)),
+            );
+            files.positions.extend(step.position);
+        }
+        files.steps_taken = ledger.reservations;
+        let is_whole = !files.is_up_to_date
+            || files.checkpoint.as_ref().is_none_or(Checkpoint::is_due_for_rewrite);
+        let pending = self.merge(entries, &ledger, is_whole);
+        let saved = files.save(ledger, output, pending, is_whole);
+        files.is_up_to_date = saved.is_ok();
+        saved
+    }
+
+    /// Adds new entries, and gives those to save: the new ones, or all that are pending.
+    fn merge(&self, new: Vec<Entry>, ledger: &Ledger, is_whole: bool) -> Vec<Entry> {
+        let mut entries = self.entries.lock();
+        entries.extend(new.iter().map(|entry| (entry.number, entry.clone())));
+        if !is_whole {
+            return new;
+        }
+        entries.retain(|&number, _| ledger.wants(number..number + 1));
+        entries.values().filter(|_| self.checkpoint.is_some()).cloned().collect()
+    }
+
+    /// Lets a resume change the transform, which may be why the job stopped. It holds from the next save on.
+    pub(super) fn blame_transform(&self) {
+        self.files.lock().iter_mut().for_each(|files| files.blames_transform = true);
+    }
+
+    /// Ends a job that has finished. It blocks.
+    pub(super) fn finish(&self) -> Result<(), Error> {
+        let Some(files) = self.files.lock().take() else { return Err(Error::Interrupted) };
+        files.dead_letters.sync()?;
+        files.backup.map_or(Ok(()), Backup::finish)?;
+        files.checkpoint.map_or(Ok(()), Checkpoint::remove)
+    }
+
+    /// Lets go of the job's files, which a task that outlives the job must not keep locked.
+    pub(super) fn close(&self) {
+        self.files.lock().take();
+    }
+}
+
+impl Files {
+    fn save(
+        &mut self,
+        ledger: Ledger,
+        output: Mark,
+        pending: Vec<Entry>,
+        is_whole: bool,
+    ) -> Result<(), Error> {
+        let reached = match self.replay {
+            Replay::FromPosition => ledger.pending.first_from(0).unwrap_or(ledger.next),
+            _ => u64::MAX,
+        };
+        let passed = self.positions.partition_point(|&(next, _)| next <= reached);
+        let Some(checkpoint) = &mut self.checkpoint else {
+            self.positions.drain(..passed);
+            return Ok(());
+        };
+        if let Some((next, position)) = passed.checked_sub(1).map(|last| &self.positions[last]) {
+            let next = if self.replay == Replay::FromStart { 0 } else { *next };
+            self.position = Some(Position { next, source: position()? });
+            self.positions.drain(..passed);
+        }
+        let hazard = match ledger {
+            _ if ledger.sent_unsafe || self.is_cumulative && ledger.may_have_written() => {
+                Some(Hazard::UnsafeWrites)
+            }
+            _ => ledger.sent_generated_ids.then_some(Hazard::GeneratedIds),
+        };
+        let saved = Saved {
+            hazard,
+            blames_transform: self.blames_transform,
+            stamp: self.stamp,
+            ledger,
+            output,
+            dead_letters: self.dead_letters.sync()?,
+            backup: self.backup.as_mut().map(Backup::sync).transpose()?.unwrap_or_default(),
+            position: (is_whole || passed > 0).then(|| self.position.clone()).flatten(),
+            pending,
+        };
+        if is_whole { checkpoint.rewrite(&saved) } else { checkpoint.append(&saved) }
+    }
+}

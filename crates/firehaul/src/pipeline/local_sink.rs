@@ -1,0 +1,215 @@
+//! A sink on this machine, for which a record is done with as soon as its bytes are written.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::Progress;
+use super::append::Mark;
+use super::dead_letters::DeadLetters;
+use super::disk::blocking;
+use super::journal::Journal;
+use super::sink::{Item, Opening, PreparedChunk, Sink, Slot};
+use crate::record::{Invalid, Record};
+use crate::write::{Failure, Refusal, Subject};
+use crate::writer::{Ledger, record_of};
+use crate::{Error, Scan};
+
+/// The most work that a crash can cost.
+const SAVE_PERIOD: Duration = Duration::from_millis(500);
+
+/// Appends a record's bytes. It runs on any thread.
+pub(super) type Encode = Box<dyn Fn(&Record, &mut Vec<u8>) -> Result<(), Invalid> + Send + Sync>;
+
+/// Where the bytes go. Its methods block.
+pub(crate) trait Outlet: Send + 'static {
+    type Output: Send + 'static;
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Error>;
+
+    /// Makes what has been written durable, and says how much that is.
+    fn sync(&mut self) -> Result<Mark, Error> {
+        Ok(Mark::default())
+    }
+
+    fn finish(&mut self) -> Result<Self::Output, Error>;
+
+    /// Removes what has been written, unless it may be resumed.
+    fn release(&mut self, _can_resume: bool) {}
+}
+
+pub(crate) struct LocalSink<O> {
+    encode: Encode,
+    inputs: Vec<Arc<str>>,
+    shared: Arc<Shared<O>>,
+}
+
+struct Shared<O> {
+    /// Absent once the job has let go of it.
+    outlet: Mutex<Option<O>>,
+    /// It changes only while the outlet is held, and has a lock of its own so that progress never waits for a disk.
+    state: Mutex<State>,
+    journal: Arc<Journal>,
+    dead_letters: Arc<DeadLetters>,
+    scan: Option<Scan>,
+}
+
+#[derive(Default)]
+struct State {
+    ledger: Ledger,
+    /// Whether a failure has stopped the job. The ledger does not count it, since the next run meets it again.
+    has_stopped: bool,
+    /// The outlet may end in half a record, so the last checkpoint must stand.
+    is_broken: bool,
+    is_saved: bool,
+}
+
+/// A chunk's records as bytes. If the job stops at a failure, it has only those before the first.
+#[derive(Default)]
+pub(crate) struct Encoded {
+    bytes: Vec<u8>,
+    expected: usize,
+    written: u64,
+    skipped: u64,
+    failures: Vec<Failure>,
+}
+
+impl<O: Outlet> LocalSink<O> {
+    pub(super) fn new(outlet: O, encode: Encode, opening: Opening<'_>) -> Self {
+        let Opening { ledger, journal, dead_letters, inputs, scan, .. } = opening;
+        let state = Mutex::new(State { ledger, ..State::default() });
+        let shared = Arc::new(Shared {
+            outlet: Mutex::new(Some(outlet)),
+            state,
+            journal,
+            dead_letters,
+            scan,
+        });
+        Self { encode, inputs, shared }
+    }
+}
+
+impl<O: Outlet> Sink for LocalSink<O> {
+    type Prepared = Encoded;
+    type Output = O::Output;
+
+    fn room_for(records: usize) -> Encoded {
+        Encoded { expected: records, ..Encoded::default() }
+    }
+
+    #[inline]
+    fn prepare(&self, slot: &Slot<'_>, item: Item<'_>, into: &mut Encoded) {
+        let refusal = match item {
+            _ if !into.failures.is_empty() && !self.shared.dead_letters.goes_on => return,
+            Item::Record(record) => {
+                if into.bytes.is_empty() {
+                    into.bytes
+                        .reserve(record.size_hint().saturating_mul(into.expected).min(1 << 20));
+                }
+                match record.check().and_then(|()| (self.encode)(record, &mut into.bytes)) {
+                    Ok(()) => return into.written += 1,
+                    Err(cause) => Refusal::new(cause, Subject::record(record)),
+                }
+            }
+            Item::Failed(refusal) => refusal,
+            Item::Skipped | Item::AlreadyWritten => return into.skipped += 1,
+        };
+        let (index, place) = (record_of(slot.stamp.serial), slot.origin.place(&self.inputs));
+        into.failures.push(Failure {
+            index,
+            place,
+            source_key: slot.source_key(),
+            ..refusal.into()
+        });
+    }
+
+    fn size(prepared: &Encoded) -> usize {
+        prepared.bytes.len()
+    }
+
+    async fn write(&self, chunks: Vec<PreparedChunk<Encoded>>) -> Result<(), Error> {
+        let shared = self.shared.clone();
+        blocking(move || chunks.into_iter().try_for_each(|chunk| shared.write(chunk))).await
+    }
+
+    async fn run(&self) -> Error {
+        loop {
+            tokio::time::sleep(SAVE_PERIOD).await;
+            let shared = self.shared.clone();
+            if let Err(error) = blocking(move || shared.save(false)).await {
+                return error;
+            }
+        }
+    }
+
+    fn save(&self) -> Result<(), Error> {
+        self.shared.save(true)
+    }
+
+    fn finish(&self) -> Result<O::Output, Error> {
+        // Converting or uploading may take long, and a resume should not have to read again.
+        self.shared.save(false)?;
+        let finished = self.shared.outlet.lock().as_mut().ok_or(Error::Interrupted)?.finish();
+        finished.inspect_err(|_| self.shared.state.lock().is_broken = true)
+    }
+
+    fn release(&self, can_resume: bool) {
+        self.shared.outlet.lock().take().iter_mut().for_each(|outlet| outlet.release(can_resume));
+    }
+
+    fn progress(&self) -> Progress {
+        let (state, pace) =
+            (self.shared.state.lock(), self.shared.scan.as_ref().map(|scan| &scan.pace));
+        let mut summary = state.ledger.summary();
+        summary.read += u64::from(state.has_stopped);
+        summary.failed += u64::from(state.has_stopped);
+        summary.retries += pace.map_or(0, |pace| pace.retries());
+        let (limit, metrics) = pace.map(|pace| (pace.limit(), pace.metrics())).unwrap_or_default();
+        Progress { summary, limit, metrics, ..Progress::default() }
+    }
+}
+
+impl<O: Outlet> Shared<O> {
+    fn write(
+        &self,
+        PreparedChunk { prepared, reservation, .. }: PreparedChunk<Encoded>,
+    ) -> Result<(), Error> {
+        let Encoded { bytes, written, skipped, mut failures, .. } = prepared;
+        let mut outlet = self.outlet.lock();
+        let outlet = outlet.as_mut().ok_or(Error::Interrupted)?;
+        let stop = failures.pop_if(|_| !self.dead_letters.goes_on);
+        // A scan can go on only from between two chunks, so no part of this one may be in a file that is resumed.
+        let is_dropped = stop.is_some() && self.scan.is_some() && self.journal.is_needed;
+        if !is_dropped {
+            let letters = || failures.iter().try_for_each(|failure| self.dead_letters.add(failure));
+            outlet
+                .write(&bytes)
+                .and_then(|()| letters())
+                .inspect_err(|_| self.state.lock().is_broken = true)?;
+            let State { ledger, is_saved, .. } = &mut *self.state.lock();
+            ledger.next = ledger.next.max(stop.as_ref().map_or(reservation.end, Failure::index));
+            ledger.reservations += u64::from(stop.is_none());
+            ledger.written += written;
+            ledger.skipped += skipped;
+            ledger.failed += failures.len() as u64;
+            *is_saved = false;
+        }
+        let Some(failure) = stop else { return Ok(()) };
+        self.state.lock().has_stopped = true;
+        Err(Error::FailedWrites { failures: [failure].into(), cause: None })
+    }
+
+    fn save(&self, even_if_saved: bool) -> Result<(), Error> {
+        let (mut outlet, state) = (self.outlet.lock(), self.state.lock());
+        let is_due =
+            self.journal.is_needed && !state.is_broken && (even_if_saved || !state.is_saved);
+        let Some(outlet) = outlet.as_mut().filter(|_| is_due) else { return Ok(()) };
+        let retries =
+            state.ledger.retries + self.scan.as_ref().map_or(0, |scan| scan.pace.retries());
+        let ledger = Ledger { retries, ..state.ledger.clone() };
+        drop(state);
+        let mark = outlet.sync().inspect_err(|_| self.state.lock().is_broken = true)?;
+        self.journal.save(ledger, mark).inspect(|()| self.state.lock().is_saved = true)
+    }
+}

@@ -1,0 +1,195 @@
+//! Watching a job from outside.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use firehaul_qos::{EngineStatus, Limit};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::format::NoteListener;
+use crate::message::{Message, OptionRef, Spelling};
+use crate::{Error, Failure, Metrics, Summary};
+
+type Listener<T> = Option<Arc<dyn Fn(&T) + Send + Sync>>;
+
+/// Watches a job, and can stop it. Clones watch the same job; use a new one for each job.
+#[derive(Clone)]
+pub struct Monitor {
+    watched: Arc<Mutex<Watched>>,
+    pub(crate) interrupt: CancellationToken,
+    on_note: Listener<str>,
+    on_failure: Listener<Failure>,
+    pub(super) spelling: Spelling,
+}
+
+#[derive(Default)]
+struct Watched {
+    /// Present while the job runs, with the time at which it started.
+    running: Option<(Instant, Box<dyn Fn() -> Progress + Send>)>,
+    /// What is known apart from that.
+    known: Progress,
+    checkpoint: Option<PathBuf>,
+}
+
+/// How far a job has come.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The counts so far, with those of any run that this one resumed. They are final once the job has returned,
+    /// with or without an error.
+    pub summary: Summary,
+    /// How many records those earlier runs finished.
+    pub carried_over: u64,
+    /// How many more they skipped.
+    pub skipped_before: u64,
+    /// About how many records there are in all, if that can be told.
+    pub expected: Option<u64>,
+    /// Whether every record has been read, and the output is being converted or uploaded.
+    pub is_finishing: bool,
+    /// The pace, and what limits the job right now, once it has reached the store that it writes to.
+    pub status: Option<EngineStatus>,
+    /// What limits the job right now, unless it is starting or waits for its output file.
+    pub limit: Option<Limit>,
+    /// This run's requests to the store that it writes to or, if there is none, to the one that it reads.
+    pub metrics: Metrics,
+}
+
+impl Default for Monitor {
+    fn default() -> Self {
+        Self {
+            watched: Arc::default(),
+            interrupt: CancellationToken::new(),
+            on_note: None,
+            on_failure: None,
+            spelling: OptionRef::in_rust,
+        }
+    }
+}
+
+impl Monitor {
+    /// Tells `listener` what the user should know and is no error, such as the types found in a file.
+    #[must_use]
+    pub fn on_note(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { on_note: Some(Arc::new(listener)), ..self }
+    }
+
+    /// Hands `listener` each record that failed or is in doubt. The job then goes on, as with a dead-letter file.
+    #[must_use]
+    pub fn on_failure(self, listener: impl Fn(&Failure) + Send + Sync + 'static) -> Self {
+        Self { on_failure: Some(Arc::new(listener)), ..self }
+    }
+
+    /// Sets how notes and dead letters write the options that they name.
+    #[must_use]
+    pub fn spelling(self, spelling: Spelling) -> Self {
+        Self { spelling, ..self }
+    }
+
+    /// The state of the job now.
+    pub fn progress(&self) -> Progress {
+        self.watched.lock().progress()
+    }
+
+    /// The file from which the job can be resumed. There is none once it has finished.
+    pub fn checkpoint(&self) -> Option<PathBuf> {
+        self.watched.lock().checkpoint.clone()
+    }
+
+    /// Makes the job start nothing more, wait for what is in flight, save its checkpoint, and return
+    /// [`Error::Interrupted`](crate::Error::Interrupted).
+    pub fn interrupt(&self) {
+        self.interrupt.cancel();
+    }
+
+    /// For a part of this job, which stops when the job does, and at its own first failure.
+    pub(crate) fn child(&self) -> Self {
+        let interrupt = self.interrupt.child_token();
+        Self { watched: Arc::default(), interrupt, on_failure: None, ..self.clone() }
+    }
+
+    /// To be called before the job has done any work of its own. When the guard is dropped, the counts are final.
+    pub(crate) fn watch(&self, progress: impl Fn() -> Progress + Send + 'static) -> Watch {
+        let mut watched = self.watched.lock();
+        Summary { read: watched.known.carried_over, skipped: watched.known.skipped_before, .. } =
+            progress().summary;
+        watched.running = Some((Instant::now(), Box::new(progress)));
+        Watch(self.clone())
+    }
+
+    pub(super) fn set_expected(&self, records: u64) {
+        self.watched.lock().known.expected = Some(records);
+    }
+
+    pub(super) fn set_finishing(&self) {
+        self.watched.lock().known.is_finishing = true;
+    }
+
+    pub(crate) fn set_checkpoint(&self, path: Option<&Path>) {
+        self.watched.lock().checkpoint = path.map(Path::to_owned);
+    }
+
+    pub(crate) fn note(&self, note: impl Into<Message>) {
+        if let Some(listener) = &self.on_note {
+            listener(&note.into().spelled(self.spelling));
+        }
+    }
+
+    pub(super) fn note_listener(&self) -> NoteListener {
+        let monitor = self.clone();
+        Arc::new(move |note| monitor.note(note))
+    }
+
+    pub(super) fn takes_failures(&self) -> bool {
+        self.on_failure.is_some()
+    }
+
+    /// A failure that is kept nowhere else becomes a note.
+    pub(super) fn report(&self, failure: &Failure, is_kept: bool) {
+        match &self.on_failure {
+            Some(listener) => listener(failure),
+            None if !is_kept => self.note(failure.message()),
+            None => {}
+        }
+    }
+
+    pub(super) async fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.interrupt.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted))
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").field("progress", &self.progress()).finish_non_exhaustive()
+    }
+}
+
+impl Watched {
+    fn progress(&self) -> Progress {
+        let Some((started, progress)) = &self.running else { return self.known };
+        let Progress { summary, status, limit, metrics, .. } = progress();
+        Progress {
+            summary: Summary { seconds: started.elapsed().as_secs_f64(), ..summary },
+            limit: limit.or(status.map(|status| status.limit)),
+            status,
+            metrics,
+            ..self.known
+        }
+    }
+}
+
+/// A running job's hold on its [`Monitor`].
+pub(crate) struct Watch(Monitor);
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut watched = self.0.watched.lock();
+        watched.known = watched.progress();
+        watched.running = None;
+    }
+}

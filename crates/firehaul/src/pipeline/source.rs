@@ -1,0 +1,118 @@
+//! Where a job's records come from.
+
+use std::fmt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use futures::stream::BoxStream;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Region;
+use super::files::Located;
+use crate::record::{Block, Record};
+use crate::{Error, Scan};
+
+/// Records in an order that can be read again from a position, such as those of a log or a paged API.
+///
+/// It need not end. A job on one that never does runs until it is interrupted, and its checkpoint stays small.
+pub trait Source: Send + Sync + 'static {
+    /// A place between two chunks, with all that fixes its meaning, such as a snapshot or a digest. It goes into
+    /// the checkpoint.
+    type Position: Serialize + DeserializeOwned + Send + 'static;
+
+    /// The records after a position, or all of them.
+    ///
+    /// From one position it must always give the same records in the same order, since a resumed job knows those
+    /// that it has finished by their numbers. The chunks may be cut differently.
+    fn read(
+        &self,
+        from: Option<Self::Position>,
+    ) -> BoxStream<'_, Result<Chunk<Self::Position>, Error>>;
+}
+
+/// Records that a [`Source`] gives together, and its position after them.
+pub struct Chunk<P> {
+    /// Each with the index of its input, if it is from a file.
+    pub(super) blocks: Vec<(usize, Box<dyn Block>)>,
+    /// Absent where the last position stands.
+    pub(super) position: Option<P>,
+    /// Which range of keys it is from, if the source reads several side by side.
+    pub(super) range: Option<usize>,
+    pub(super) time: Option<SystemTime>,
+}
+
+impl<P> Chunk<P> {
+    /// A chunk is worked on by one thread, so a few hundred records make a good one.
+    pub fn new(records: Vec<Record>, position: P) -> Self {
+        Self::of(Box::new(records), position)
+    }
+
+    /// Gives this time to its Bigtable cells that have none, in place of the time at which the job started.
+    #[must_use]
+    pub fn at(self, time: SystemTime) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    pub(super) fn of(block: Box<dyn Block>, position: P) -> Self {
+        Self { blocks: vec![(0, block)], position: Some(position), ..Self::default() }
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.blocks.iter().map(|(_, block)| block.count()).sum()
+    }
+}
+
+/// One with no records, that leaves the position as it was.
+impl<P> Default for Chunk<P> {
+    fn default() -> Self {
+        Self { blocks: Vec::new(), position: None, range: None, time: None }
+    }
+}
+
+impl<P: fmt::Debug> fmt::Debug for Chunk<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chunk")
+            .field("count", &self.count())
+            .field("position", &self.position)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How a resumed job gets the records that an earlier run read and did not finish.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replay {
+    /// It cannot, as from a pipe.
+    Never,
+    /// It reads from the last position before them.
+    FromPosition,
+    /// It reads everything again. The latest position serves only to check that nothing has changed.
+    FromStart,
+    /// The data may have changed, so it keeps their keys, and reads on from the latest position.
+    ByKey,
+}
+
+/// What the driver needs to know of a source besides its records.
+pub(crate) trait JobSource: Source {
+    fn replay(&self) -> Replay;
+
+    /// The data that it reads.
+    fn regions(&self) -> Vec<Region>;
+
+    fn files(&self) -> &[Located] {
+        &[]
+    }
+
+    /// For [`Replay::ByKey`]: the scan that reads records again, for a job that has come to this position.
+    fn scan(&self, _position: Option<&Self::Position>) -> Result<Option<Scan>, Error> {
+        Ok(None)
+    }
+
+    /// Says where the checkpoint is, beside which the source may keep a file of its own.
+    fn keep_beside(&mut self, _checkpoint: &Path) {}
+
+    /// Makes that file durable, before a position that counts on it is saved. It may block.
+    fn sync(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Stores as the ends of a job.
+
+mod key_list;
+#[cfg(feature = "rehearse")]
+mod rehearsal;
+mod sink;
+mod source;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[cfg(feature = "rehearse")]
+pub use self::rehearsal::Rehearsal;
+use super::Region;
+use crate::database::route_to;
+use crate::transport::default_project;
+use crate::{Address, Database, Error, Selection, Settings, store};
+
+/// What a job reads of a store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct StoreSource {
+    /// Where the records are.
+    pub address: Address,
+    /// How to reach them.
+    #[serde(default)]
+    pub settings: Settings,
+    /// Which of them to read.
+    #[serde(default)]
+    pub selection: Selection,
+}
+
+impl StoreSource {
+    /// Everything at an address.
+    pub fn new(address: Address) -> Self {
+        Self { address, settings: Settings::default(), selection: Selection::default() }
+    }
+
+    /// The same, with the project and the server that it would otherwise take from the environment.
+    pub(crate) fn resolved(self) -> Result<Self, Error> {
+        let route = route_to(&self.address, &self.settings)?;
+        Ok(Self {
+            address: store::resolve(self.address, &route)?,
+            settings: route.pin(self.settings),
+            ..self
+        })
+    }
+
+    /// The address that its records' keys start from. A group's lie beside the address, and not under it.
+    pub(crate) fn base(&self) -> Address {
+        if self.selection.group {
+            self.address.clone().above_collection()
+        } else {
+            self.address.clone()
+        }
+    }
+
+    /// All that it could hold, whatever it selects.
+    pub(crate) fn region(&self) -> Result<Region, Error> {
+        Ok(Region::at(&self.base(), &route_to(&self.address, &self.settings)?))
+    }
+
+    /// The target that writes its records back where they were.
+    pub(crate) fn in_place(&self, rehearse: bool) -> StoreTarget {
+        StoreTarget { address: self.base(), settings: self.settings.clone(), rehearse }
+    }
+
+    pub(crate) fn database(&self) -> Result<Database, Error> {
+        Database::open_with(self.address.clone(), &self.settings)
+    }
+}
+
+/// The address, and where its requests really go.
+impl fmt::Display for StoreSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        show(&self.address, &self.settings, f)
+    }
+}
+
+/// The store that a job writes to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct StoreTarget {
+    /// Where the records go.
+    pub address: Address,
+    /// How to reach it.
+    #[serde(default)]
+    pub settings: Settings,
+    /// Writes to an embedded sandbox instead, which checks the service's limits and keeps nothing. The job then
+    /// goes on after failures, and keeps no checkpoint and no backup. It needs the `rehearse` feature.
+    #[serde(default)]
+    pub rehearse: bool,
+}
+
+impl StoreTarget {
+    /// An address, with the default settings.
+    pub fn new(address: Address) -> Self {
+        Self { address, settings: Settings::default(), rehearse: false }
+    }
+
+    /// The same, with the project and the server that it would otherwise take from the environment.
+    pub(crate) fn resolved(self) -> Result<Self, Error> {
+        let route = route_to(&self.address, &self.settings)?;
+        let address = if self.rehearse { stand_in(self.address) } else { self.address };
+        Ok(Self {
+            address: store::resolve(address, &route)?,
+            settings: route.pin(self.settings),
+            ..self
+        })
+    }
+
+    pub(crate) fn region(&self) -> Result<Region, Error> {
+        Ok(Region::at(&self.address, &route_to(&self.address, &self.settings)?))
+    }
+}
+
+/// The address, and where its requests really go.
+impl fmt::Display for StoreTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rehearse {
+            true => write!(f, "{} on the embedded sandbox, as a rehearsal", self.address),
+            false => show(&self.address, &self.settings, f),
+        }
+    }
+}
+
+fn show(address: &Address, settings: &Settings, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match route_to(address, settings) {
+        Ok(route) => write!(f, "{address} on {route}"),
+        Err(_) => write!(f, "{address}"),
+    }
+}
+
+/// A rehearsal needs no credentials, so it does not look to them for a project.
+fn stand_in(address: Address) -> Address {
+    address.or_project(
+        default_project(&crate::Route::Emulator(String::new())).unwrap_or("unnamed".into()),
+    )
+}
+
+/// What the real job would cost, as a rehearsal found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// What Firestore would bill. Bigtable bills by the node, not by the write.
+    pub billable: Option<Billable>,
+    /// The least time that ramp-up and the rate limit allow.
+    pub least_duration: Duration,
+}
+
+/// Operations that Firestore charges for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Billable {
+    /// Documents set, merged, created or updated.
+    pub writes: u64,
+    /// Documents deleted.
+    pub deletes: u64,
+}

@@ -1,0 +1,268 @@
+//! A job's records into a [`Writer`].
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use firehaul_qos::{QosBuilder, Safety};
+
+use super::{Forecast, StoreTarget};
+use crate::message::{message, option};
+use crate::pipeline::append::Mark;
+use crate::pipeline::dead_letters::DeadLetters;
+use crate::pipeline::journal::Journal;
+use crate::pipeline::sink::{Item, Opening, PreparedChunk, Sink, Slot, Target};
+use crate::pipeline::{Monitor, Options, Progress, Region};
+use crate::store::{Content, Model, Prepared};
+use crate::write::{Refusal, Subject};
+use crate::writer::JobSetup;
+use crate::{Code, Database, Error, Invalid, Rules, Status, Writer, WriterBuilder};
+
+/// Gives the cost of the real job from the number of records written. It keeps the sandbox running.
+type Forecaster = Box<dyn Fn(u64) -> Forecast + Send + Sync>;
+
+/// A [`StoreTarget`] that is open, and whose options have been checked.
+pub(crate) struct OpenStore {
+    database: Database,
+    qos: QosBuilder,
+    rules: Rules,
+    rehearsal: Option<Forecaster>,
+}
+
+impl StoreTarget {
+    pub(crate) async fn open(&self, rules: Rules, options: &Options) -> Result<OpenStore, Error> {
+        let (database, qos, rehearsal) = match self.rehearse {
+            false => (
+                Database::open_with(self.address.clone(), &self.settings)?,
+                options.qos.clone(),
+                None,
+            ),
+            #[cfg(feature = "rehearse")]
+            true => {
+                let rehearsal =
+                    super::Rehearsal::start(self.address.clone(), &self.settings, &options.qos)
+                        .await?;
+                (
+                    rehearsal.target(),
+                    rehearsal.qos(),
+                    Some(Box::new(move |written| rehearsal.forecast(written)) as _),
+                )
+            }
+            #[cfg(not(feature = "rehearse"))]
+            true => {
+                return Err(Error::usage(
+                    "a rehearsal needs firehaul to be built with its `rehearse` feature",
+                ));
+            }
+        };
+        let target = OpenStore { database, qos, rules, rehearsal };
+        target.builder().check().map(|_| target)
+    }
+}
+
+impl OpenStore {
+    pub(crate) fn model(&self) -> Arc<dyn Model> {
+        self.database.store().model()
+    }
+
+    fn builder(&self) -> WriterBuilder {
+        Writer::builder(self.database.clone()).qos(self.qos.clone()).rules(self.rules.clone())
+    }
+}
+
+impl Target for OpenStore {
+    type Sink = StoreSink;
+
+    fn region(&self) -> Result<Region, &'static str> {
+        match self.rehearsal {
+            Some(_) => Err("a rehearsal"),
+            None => Ok(Region::at(self.database.address(), self.database.route())),
+        }
+    }
+
+    fn is_rehearsal(&self) -> bool {
+        self.rehearsal.is_some()
+    }
+
+    async fn open(self, opening: Opening<'_>) -> Result<StoreSink, Error> {
+        let Opening { ledger, journal, dead_letters, inputs, conflicts, monitor, .. } = opening;
+        // With no dead letters, a failure needs only its file and line.
+        let mut builder = self.builder().keep_records(dead_letters.goes_on);
+        if dead_letters.goes_on {
+            builder = with_dead_letters(builder, dead_letters, ledger.written);
+        }
+        let (is_conditional, saving) = (conflicts.is_some(), journal.clone());
+        builder.job = Some(JobSetup {
+            inputs,
+            earlier: ledger,
+            save: journal
+                .is_needed
+                .then(|| Arc::new(move |ledger| saving.save(ledger, Mark::default())) as _),
+            can_resume: journal.checkpoint.is_some(),
+            conflicts,
+        });
+        let (is_connected, monitor) = (AtomicBool::new(false), monitor.clone());
+        Ok(StoreSink {
+            writer: builder.start()?,
+            target: self,
+            journal,
+            is_conditional,
+            is_connected,
+            monitor,
+        })
+    }
+}
+
+/// A stray record that names a missing family is a dead letter. Once such records are more than those written, as
+/// with a mistyped family, they stop the job.
+fn with_dead_letters(
+    builder: WriterBuilder,
+    dead_letters: Arc<DeadLetters>,
+    written: u64,
+) -> WriterBuilder {
+    let (written, mut lost) = (Arc::new(AtomicU64::new(written)), 0);
+    let counted = written.clone();
+    let mut builder = builder.on_success(move |one| _ = counted.fetch_add(one.count, Relaxed));
+    builder.on_failure = Some(Box::new(move |failure| {
+        lost += u64::from(failure.status().is_missing_family());
+        if lost <= written.load(Relaxed) {
+            return dead_letters.add(failure);
+        }
+        let message =
+            "most records so far name a column family that the table lacks; check its spelling";
+        Err(Error::Service(Status::new(Code::NotFound, message)))
+    }));
+    builder
+}
+
+pub(crate) struct StoreSink {
+    writer: Writer,
+    target: OpenStore,
+    journal: Arc<Journal>,
+    is_conditional: bool,
+    is_connected: AtomicBool,
+    monitor: Monitor,
+}
+
+impl Sink for StoreSink {
+    /// Each write with its number.
+    type Prepared = Vec<(u64, Prepared)>;
+    type Output = Option<Forecast>;
+
+    const IS_REMOTE: bool = true;
+
+    fn room_for(records: usize) -> Self::Prepared {
+        Vec::with_capacity(records)
+    }
+
+    #[inline]
+    fn prepare(&self, slot: &Slot<'_>, item: Item<'_>, into: &mut Self::Prepared) {
+        let mut content = match item {
+            Item::Record(record) => self.writer.encoder().record(record, &slot.stamp).content,
+            Item::Failed(refusal) => Content::Refused(refusal.into()),
+            Item::Skipped => Content::Skipped,
+            Item::AlreadyWritten => Content::AlreadyWritten,
+        };
+        match &mut content {
+            Content::Write(write) if slot.is_in_doubt => {
+                let cause = Invalid::new("no answer came, and the record has been changed since");
+                let refusal = Refusal {
+                    in_doubt: true,
+                    ..Refusal::new(cause, Subject::Write(write.clone()))
+                };
+                content = Content::Refused(refusal.into());
+            }
+            // The ledger is then saved before it is sent, and with it the record's backup and evidence.
+            Content::Write(write) if self.is_conditional => {
+                (write.safety, write.rereads) = (write.safety.max(Safety::Guarded), slot.rereads)
+            }
+            Content::Refused(refusal) => refusal.source_key = slot.source_key(),
+            _ => {}
+        }
+        into.push((slot.stamp.serial, Prepared { content, origin: slot.origin }));
+    }
+
+    fn size(prepared: &Self::Prepared) -> usize {
+        prepared.iter().map(|write| size_of_val(write) + write.1.size()).sum()
+    }
+
+    async fn start(&self) -> Result<(), Error> {
+        self.target.database.connect().await.inspect(|()| self.is_connected.store(true, Relaxed))
+    }
+
+    async fn write(&self, chunks: Vec<PreparedChunk<Self::Prepared>>) -> Result<(), Error> {
+        let mut ranges = BTreeMap::<_, Vec<_>>::new();
+        for PreparedChunk { prepared, reservation, range } in chunks {
+            self.writer.reserve(reservation);
+            ranges.entry(range).or_default().push(prepared);
+        }
+        self.writer.write_numbered(deal(ranges.into_values().collect())).await
+    }
+
+    async fn run(&self) -> Error {
+        self.writer.ended().await.err().unwrap_or(Error::Closed)
+    }
+
+    async fn flush(&self) -> Result<(), Error> {
+        self.writer.flush().await
+    }
+
+    async fn close(&self) -> Result<(), Error> {
+        let closed = self.writer.close().await;
+        let untimed = self.writer.encoder().untimed_increment();
+        if let Some(micros) = untimed.filter(|_| self.writer.ledger().may_have_written()) {
+            self.monitor.note(message!(
+                "Increments with no timestamp go to new cells, from timestamp {micros} on, and not to any \
+                 earlier total. To keep one running total, give every job the same time, such as {}.",
+                option("timestamp").set_to(0)
+            ));
+        }
+        closed.map(drop)
+    }
+
+    fn abort(&self) {
+        self.writer.abort();
+    }
+
+    fn save(&self) -> Result<(), Error> {
+        let mut ledger = self.writer.ledger();
+        // Every answer is in. If all were refusals, as for a missing table, a fresh run repeats nothing.
+        ledger.sent_unsafe &= ledger.may_have_written();
+        self.journal.save(ledger, Mark::default())
+    }
+
+    fn finish(&self) -> Result<Option<Forecast>, Error> {
+        let ledger = self.writer.ledger();
+        if !ledger.pending.is_empty() {
+            return Err(Error::handler(
+                "the source has not given again all that it gave before the job stopped",
+            ));
+        }
+        Ok(self.target.rehearsal.as_ref().map(|forecast| forecast(ledger.written)))
+    }
+
+    fn progress(&self) -> Progress {
+        let status = self.is_connected.load(Relaxed).then(|| self.writer.status());
+        Progress {
+            summary: self.writer.summary(),
+            metrics: self.writer.metrics(),
+            status,
+            ..Progress::default()
+        }
+    }
+}
+
+/// Takes one write from each range of keys in turn, so that no server gets a run of them.
+fn deal<T>(mut ranges: Vec<Vec<Vec<T>>>) -> Vec<T> {
+    if let [only] = &mut ranges[..]
+        && let [only] = &mut only[..]
+    {
+        return std::mem::take(only);
+    }
+    let mut dealt = Vec::with_capacity(ranges.iter().flatten().map(Vec::len).sum());
+    let mut ranges = Vec::from_iter(ranges.into_iter().map(|chunks| chunks.into_iter().flatten()));
+    while !ranges.is_empty() {
+        ranges.retain_mut(|range| range.next().map(|write| dealt.push(write)).is_some());
+    }
+    dealt
+}

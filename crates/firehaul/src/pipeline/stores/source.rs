@@ -1,0 +1,209 @@
+//! A scan as a job's source.
+//!
+//! In key order, a record keeps its place however it changes, so what is left of each part says all. In any other
+//! order, as with an inequality, a record that changes could come twice or not at all. Such a query is read from a
+//! snapshot, and the keys that it gives are kept. Once the snapshot is out of date, because it has expired or the job
+//! has been stopped, the query's other keys are listed, and their records are read by key.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use futures::future::Either;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+
+use super::StoreSource;
+use super::key_list::{KeyList, Keys};
+use crate::pipeline::disk::{blocking, joined};
+use crate::pipeline::feed::KEYS_AT_ONCE;
+use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
+use crate::pipeline::{Monitor, Options, Region, Sidecar};
+use crate::{Error, Part, Scan, Selection, Snapshot};
+
+/// How many groups of listed keys are read at once.
+const LOOKUPS_IN_FLIGHT: usize = 4;
+
+type Chunks<'a> = BoxStream<'a, Result<Chunk<Position>, Error>>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Position {
+    /// The time that the selection's `now` came to.
+    snapshot: Option<Snapshot>,
+    /// What is left of each part.
+    parts: Vec<Option<Part>>,
+    /// Present for a query that is not in key order, where it stands in place of the parts.
+    keys: Option<Keys>,
+}
+
+pub(crate) struct ScanSource {
+    scan: Scan,
+    region: Region,
+    /// Whether to read ranges that lie far apart at the same time, for a sink that is a store.
+    scatters: bool,
+    /// Where the key list goes. Without a checkpoint, it is a temporary file.
+    list_path: Option<PathBuf>,
+    list: OnceLock<Arc<KeyList>>,
+    monitor: Monitor,
+}
+
+impl StoreSource {
+    /// Reads its records in key order, range by range.
+    pub(crate) fn open(&self, options: &Options, monitor: &Monitor) -> Result<ScanSource, Error> {
+        self.open_as(&self.selection, options, monitor)
+            .map(|source| ScanSource { scatters: false, ..source })
+    }
+
+    /// Reads its records for a store, in the shape that `reading` gives them.
+    pub(crate) fn open_as(
+        &self,
+        reading: &Selection,
+        options: &Options,
+        monitor: &Monitor,
+    ) -> Result<ScanSource, Error> {
+        let scan = Scan::new(&self.database()?, reading, &options.qos)?;
+        let region = self.region()?.narrowed(scan.scanner.key_range());
+        Ok(ScanSource {
+            scan,
+            region,
+            scatters: true,
+            list_path: None,
+            list: OnceLock::new(),
+            monitor: monitor.clone(),
+        })
+    }
+}
+
+impl ScanSource {
+    async fn start(&self) -> Result<Chunks<'_>, Error> {
+        let Scan { scanner, selection, .. } = &self.scan;
+        let keeps_keys = selection.at.is_none() && !scanner.is_in_key_order();
+        let now = match keeps_keys || selection.at == Some(Snapshot::Now) {
+            true => Some(Snapshot::At(scanner.now().await?)),
+            false => None,
+        };
+        let scan = now.map_or(Ok(self.scan.clone()), |now| self.scan.at(now))?;
+        let parts = scan.plan_all().await?;
+        if keeps_keys {
+            return self.read_keeping_keys(&scan, parts);
+        }
+        let parts = if self.scatters { scattered(parts) } else { parts };
+        Ok(self.read_parts(parts, now))
+    }
+
+    fn read_parts(&self, parts: Vec<Part>, snapshot: Option<Snapshot>) -> Chunks<'static> {
+        let mut position =
+            Position { snapshot, parts: parts.iter().cloned().map(Some).collect(), keys: None };
+        let (plan, is_split) = (Chunk::new(Vec::new(), position.clone()), parts.len() > 1);
+        let chunks = self.scan.read_all(parts).map_ok(move |(part, batch)| {
+            position.parts[part] = batch.rest;
+            Chunk { range: is_split.then_some(part), ..Chunk::of(batch.block, position.clone()) }
+        });
+        stream::iter([Ok(plan)]).chain(chunks).boxed()
+    }
+
+    fn read_keeping_keys(&self, snapshot: &Scan, parts: Vec<Part>) -> Result<Chunks<'_>, Error> {
+        let list = self.open_list(Keys::default())?;
+        let kept = snapshot.read_all(parts).map(move |batch| {
+            let (_, batch) = batch?;
+            let keys = Some(list.add(&batch)?);
+            Ok(Chunk::of(batch.block, Position { keys, ..Position::default() }))
+        });
+        // A scan gives nothing after its first error.
+        let go_on = |chunk: Result<_, Error>| match chunk {
+            Err(error) if self.scan.has_expired(&error) => {
+                Either::Left(self.read_listed().try_flatten_stream())
+            }
+            chunk => Either::Right(stream::iter([chunk])),
+        };
+        Ok(kept.flat_map(go_on).boxed())
+    }
+
+    /// Reads the records of the keys that have yet to be taken, once they have been listed.
+    async fn read_listed(&self) -> Result<Chunks<'static>, Error> {
+        let (list, scan) = (self.list.get().expect("it is open").clone(), self.scan.clone());
+        if !list.is_listed() {
+            self.monitor.note("Listing the query's keys, to find the records that are left.");
+            list.list_the_rest(&scan).await?;
+        }
+        let (listed, groups) = blocking(move || list.untaken(KEYS_AT_ONCE)).await?;
+        let position = |keys| Position { keys: Some(keys), ..Position::default() };
+        let fetch = move |(keys, after): (Vec<Vec<u8>>, Keys)| {
+            let scan = scan.clone();
+            // A task of its own, so that its calls are not left waiting while the sink is full.
+            joined(tokio::spawn(async move {
+                let mut found = scan.reread(keys.clone()).await?;
+                let picked = keys
+                    .iter()
+                    .filter_map(|key| found.remove(key))
+                    .filter(|current| current.is_picked);
+                Ok(Chunk::new(picked.flat_map(|current| current.pieces).collect(), position(after)))
+            }))
+        };
+        let chunks = stream::iter(groups).map_ok(fetch).try_buffered(LOOKUPS_IN_FLIGHT);
+        Ok(stream::iter([Ok(Chunk::new(Vec::new(), position(listed)))]).chain(chunks).boxed())
+    }
+
+    fn open_list(&self, keys: Keys) -> Result<Arc<KeyList>, Error> {
+        let list = KeyList::open(self.list_path.as_deref(), keys)?;
+        Ok(self.list.get_or_init(|| list.into()).clone())
+    }
+
+    fn snapshot_at(&self, position: &Position) -> Option<Snapshot> {
+        let of_parts =
+            position.parts.iter().flatten().find_map(|part| self.scan.scanner.snapshot_of(part));
+        of_parts.map(Snapshot::At).or(position.snapshot)
+    }
+}
+
+impl Source for ScanSource {
+    type Position = Position;
+
+    fn read(&self, from: Option<Position>) -> Chunks<'_> {
+        let chunks = async move {
+            match from {
+                None => self.start().await,
+                Some(Position { keys: Some(keys), .. }) => {
+                    self.open_list(keys)?;
+                    self.read_listed().await
+                }
+                Some(position) => {
+                    let snapshot = self.snapshot_at(&position);
+                    Ok(self.read_parts(position.parts.into_iter().flatten().collect(), snapshot))
+                }
+            }
+        };
+        chunks.try_flatten_stream().boxed()
+    }
+}
+
+impl JobSource for ScanSource {
+    fn replay(&self) -> Replay {
+        Replay::ByKey
+    }
+
+    fn regions(&self) -> Vec<Region> {
+        vec![self.region.clone()]
+    }
+
+    fn scan(&self, position: Option<&Position>) -> Result<Option<Scan>, Error> {
+        let snapshot = position.and_then(|position| self.snapshot_at(position));
+        snapshot.map_or(Ok(self.scan.clone()), |snapshot| self.scan.at(snapshot)).map(Some)
+    }
+
+    fn keep_beside(&mut self, checkpoint: &Path) {
+        self.list_path = Some(Sidecar::Keys.beside(checkpoint));
+    }
+
+    fn sync(&self) -> Result<(), Error> {
+        self.list.get().map_or(Ok(()), |list| list.sync())
+    }
+}
+
+/// Parts in an order in which those that are read at the same time lie far apart.
+fn scattered(parts: Vec<Part>) -> Vec<Part> {
+    let mut parts = Vec::from_iter(parts.into_iter().enumerate());
+    parts.sort_by_key(|(index, _)| index.reverse_bits());
+    parts.into_iter().map(|(_, part)| part).collect()
+}

@@ -1,0 +1,121 @@
+//! What a job makes of each record.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tokio_util::sync::CancellationToken;
+
+use crate::record::{Invalid, Record};
+use crate::store::Evidence;
+use crate::write::Stamp;
+
+/// A record's results are held until it has given the last, so there must be a bound.
+const MAX_RESULTS: usize = 100_000;
+
+/// Makes none, one or several records of each. A `Filter` is one, and so is a closure.
+///
+/// It runs on several threads at once, and may be run again on a record after a stop.
+pub trait Transform: Send + Sync + 'static {
+    /// Gives `out` the results. An error fails this record alone, and none of its results is written.
+    fn apply(&self, record: &Record, out: &mut Emitter<'_>) -> Result<(), Invalid>;
+
+    /// What it does. It goes into the checkpoint, and a job is not resumed with a transform that says otherwise.
+    fn describe(&self) -> String {
+        "a program's own transform".into()
+    }
+}
+
+impl<F> Transform for F
+where
+    F: Fn(&Record, &mut Emitter<'_>) -> Result<(), Invalid> + Send + Sync + 'static,
+{
+    fn apply(&self, record: &Record, out: &mut Emitter<'_>) -> Result<(), Invalid> {
+        self(record, out)
+    }
+}
+
+#[cfg(feature = "jq")]
+impl Transform for crate::Filter {
+    fn apply(&self, record: &Record, out: &mut Emitter<'_>) -> Result<(), Invalid> {
+        self.run(record, out.abandoned, &mut |result| out.emit(result))
+    }
+
+    fn describe(&self) -> String {
+        self.to_string()
+    }
+}
+
+/// Takes the results of a [`Transform`] for one record.
+pub struct Emitter<'a> {
+    pub(crate) results: Vec<Record>,
+    /// Set by a transform whose result must not take effect twice.
+    pub(crate) evidence: Option<Evidence>,
+    pub(crate) stamp: Stamp,
+    abandoned: &'a CancellationToken,
+}
+
+impl<'a> Emitter<'a> {
+    pub(super) fn new(stamp: Stamp, abandoned: &'a CancellationToken) -> Self {
+        Self { results: Vec::new(), evidence: None, stamp, abandoned }
+    }
+
+    /// An empty one, for a transform that runs another.
+    pub(crate) fn inner(&self) -> Self {
+        Self::new(self.stamp, self.abandoned)
+    }
+
+    /// Adds a result. It fails if the record is not valid, or is past the 100,000th.
+    pub fn emit(&mut self, record: Record) -> Result<(), Invalid> {
+        record.check()?;
+        if self.results.len() == MAX_RESULTS {
+            return Err(Invalid::new("the filter gave over 100,000 results for one record"));
+        }
+        self.results.push(record);
+        Ok(())
+    }
+
+    /// Whether the job has ended without waiting for this record. A transform that may run long should then return.
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned.is_cancelled()
+    }
+}
+
+impl fmt::Debug for Emitter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Emitter").field("results", &self.results).finish_non_exhaustive()
+    }
+}
+
+/// A [`Transform`] as a part of a job. It is serialized as its description, and deserialized as a jq filter.
+#[derive(Clone)]
+pub struct SharedTransform(pub(crate) Arc<dyn Transform>);
+
+impl<T: Transform> From<T> for SharedTransform {
+    fn from(transform: T) -> Self {
+        Self(Arc::new(transform))
+    }
+}
+
+impl fmt::Debug for SharedTransform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.describe().fmt(f)
+    }
+}
+
+impl Serialize for SharedTransform {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.describe().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for SharedTransform {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let code = String::deserialize(deserializer)?;
+        #[cfg(feature = "jq")]
+        let parsed = code.parse::<crate::Filter>().map(Self::from);
+        #[cfg(not(feature = "jq"))]
+        let parsed = Err(format!("{code:?} needs firehaul to be built with its `jq` feature"));
+        parsed.map_err(serde::de::Error::custom)
+    }
+}

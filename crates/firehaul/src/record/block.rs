@@ -1,0 +1,34 @@
+//! Records that have arrived together, from a file, a store or a program.
+
+use super::{Invalid, Record};
+
+/// A run of records that are not yet decoded, so that decoding can use every core.
+pub(crate) trait Block: Send + Sync {
+    /// How many records it holds. The pieces of a wide row count as one.
+    fn count(&self) -> u64;
+
+    /// About how many bytes it holds, where that is known. Small blocks are decoded together.
+    fn size(&self) -> Option<usize> {
+        None
+    }
+
+    /// Gives each record with its line in a file or, in a file that has no lines, its number. Both count from 1,
+    /// and what comes from no file has 0.
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>));
+}
+
+/// Input that is not a record.
+pub(crate) struct Unparsed {
+    pub(crate) text: Vec<u8>,
+    pub(crate) cause: Invalid,
+}
+
+impl Block for Vec<Record> {
+    fn count(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        self.iter().for_each(|record| each(0, Ok(record)));
+    }
+}

@@ -1,0 +1,218 @@
+//! A selection of either store as records, read in parts.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use firehaul_qos::QosBuilder;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::read::{Batch, Found, Pace, Part, Scanner, Selection, Snapshot};
+use crate::record::Block;
+use crate::store::Store;
+use crate::{Database, Error, Metrics, Record};
+
+/// With this many parts for each stream, one large part does not hold up the end.
+const PARTS_PER_STREAM: usize = 8;
+
+/// Reads what a [`Selection`] picks, as [`Record`]s that a [`Writer`](crate::Writer) for the same address would
+/// write back exactly. Broken streams are resumed, and nothing is lost or repeated. Clones share one pace.
+#[derive(Clone)]
+pub struct Scan {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) selection: Arc<Selection>,
+    pub(crate) scanner: Arc<dyn Scanner>,
+    pub(crate) pace: Arc<Pace>,
+}
+
+/// A record that has been read again by its key.
+#[derive(Clone, Default)]
+pub(crate) struct Current {
+    /// None if it is gone, and several if it is a wide row.
+    pub(crate) pieces: Vec<Record>,
+    /// Whether the selection still picks it.
+    pub(crate) is_picked: bool,
+}
+
+impl Scan {
+    /// Checks the selection and the options. Nothing is read yet.
+    pub fn new(
+        database: &Database,
+        selection: &Selection,
+        qos: &QosBuilder,
+    ) -> Result<Self, Error> {
+        let store = database.store();
+        let pace = Pace::new(qos, store.profile(), store.address())?;
+        let scanner = store.scanner(selection, &pace)?;
+        Ok(Self { store, selection: selection.clone().into(), scanner, pace })
+    }
+
+    /// A scan of another selection at the same address, which shares this one's pace.
+    fn with(&self, selection: Selection) -> Result<Self, Error> {
+        let scanner = self.store.scanner(&selection, &self.pace)?;
+        Ok(Self { selection: selection.into(), scanner, ..self.clone() })
+    }
+
+    /// The same scan, of one snapshot.
+    pub(crate) fn at(&self, snapshot: Snapshot) -> Result<Self, Error> {
+        self.with(Selection { at: Some(snapshot), ..(*self.selection).clone() })
+    }
+
+    /// Cuts the selection into about `wanted` parts, or fewer, that cover it exactly once. One with an order or
+    /// a limit is one part.
+    pub async fn plan(&self, wanted: usize) -> Result<Vec<Part>, Error> {
+        self.scanner.plan(wanted.max(1)).await
+    }
+
+    /// Reads one part, in order.
+    pub fn read(&self, part: Part) -> BoxStream<'static, Result<Batch, Error>> {
+        self.scanner.read(part)
+    }
+
+    /// Reads everything, on as many streams as `max_parallelism` allows. Parts are interleaved.
+    pub fn batches(&self) -> BoxStream<'static, Result<Batch, Error>> {
+        let scan = self.clone();
+        let batches =
+            stream::once(async move { Ok::<_, Error>(scan.read_all(scan.plan_all().await?)) });
+        let filled = async |(_, batch): (usize, Batch)| Ok((batch.count() > 0).then_some(batch));
+        batches.try_flatten().try_filter_map(filled).boxed()
+    }
+
+    /// As [`batches`](Self::batches), one record at a time, for the price of a copy.
+    pub fn records(&self) -> BoxStream<'static, Result<Record, Error>> {
+        let copy = async |batch: Batch| {
+            let mut records = Vec::new();
+            batch.for_each(|record| records.push(Ok(record.clone())))?;
+            Ok(stream::iter(records))
+        };
+        self.batches().and_then(copy).try_flatten().boxed()
+    }
+
+    /// Reads documents by their paths below the address, or rows by key, in any order. Each distinct key comes back
+    /// once, with no record if it is missing. Of the selection, only what shapes a record applies.
+    pub fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<Found, Error>> {
+        self.scanner.get(keys)
+    }
+
+    /// What the requests of this scan and its clones have come to. It needs no `metrics` recorder.
+    pub fn metrics(&self) -> Metrics {
+        self.pace.metrics()
+    }
+
+    /// Reads records by key, and tests them against the selection's query as they now are.
+    pub(crate) async fn reread(
+        &self,
+        keys: Vec<Vec<u8>>,
+    ) -> Result<HashMap<Vec<u8>, Current>, Error> {
+        let whole = match self.selection.is_query() {
+            true => &self.with(Selection {
+                select: Vec::new(),
+                keys_only: false,
+                ..(*self.selection).clone()
+            })?,
+            false => self,
+        };
+        let current = |(key, pieces): Found| {
+            let is_picked = pieces.first().is_some_and(|record| self.scanner.picks(record));
+            let pieces = pieces.into_iter().map(|piece| self.scanner.project(piece)).collect();
+            (key, Current { pieces, is_picked })
+        };
+        whole.get(keys).map_ok(current).try_collect().await
+    }
+
+    /// Gives `each` the keys that the selection picks now, in its order, and misses none that it picks throughout.
+    /// A key may come twice.
+    pub(crate) async fn list_keys(&self, mut each: impl FnMut(&[u8])) -> Result<(), Error> {
+        let keys =
+            Selection { keys_only: true, at: Some(Snapshot::Now), ..(*self.selection).clone() };
+        let listed = self.with(keys)?.for_each(|record| each(record.stored_key())).await;
+        match (listed, self.scanner.superset_in_key_order()) {
+            // Only in key order can a listing outlast its snapshot. That reads what the filters leave out, too.
+            (Err(error), Some(superset)) if self.has_expired(&error) => {
+                let test = |record: &Record| {
+                    if self.scanner.picks(record) {
+                        each(record.stored_key());
+                    }
+                };
+                self.with(superset)?.for_each(test).await
+            }
+            (listed, _) => listed,
+        }
+    }
+
+    pub(crate) fn has_expired(&self, error: &Error) -> bool {
+        matches!(error, Error::Service(status) if self.scanner.has_expired(status))
+    }
+
+    async fn for_each(&self, mut each: impl FnMut(&Record)) -> Result<(), Error> {
+        let mut batches = self.batches();
+        while let Some(batch) = batches.try_next().await? {
+            batch.for_each(&mut each)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn plan_all(&self) -> Result<Vec<Part>, Error> {
+        let streams = self.pace.qos().max_parallelism();
+        self.plan(if streams == 1 { 1 } else { streams * PARTS_PER_STREAM }).await
+    }
+
+    /// Reads the parts on tasks of their own, which end when the stream is dropped. Each batch comes with its
+    /// part's index. A part's last batch has no rest, and may be empty.
+    pub(crate) fn read_all(
+        &self,
+        parts: Vec<Part>,
+    ) -> BoxStream<'static, Result<(usize, Batch), Error>> {
+        let streams = self.pace.qos().max_parallelism().min(parts.len());
+        let queue = Arc::new(Mutex::new(parts.into_iter().enumerate()));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (sender, receiver) = mpsc::channel(2 * cores + 2);
+        let mut tasks = JoinSet::new();
+        for _ in 0..streams {
+            let (scan, queue, sender) = (self.clone(), queue.clone(), sender.clone());
+            tasks.spawn(async move {
+                while let Some((index, part)) = { || queue.lock().next() }() {
+                    let send =
+                        async |batch| sender.send((index, batch)).await.map_err(|_| Error::Closed);
+                    let (mut batches, mut ended) = (scan.read(part), false);
+                    while let Some(batch) = batches.try_next().await? {
+                        ended = batch.rest.is_none();
+                        send(batch).await?;
+                    }
+                    if !ended {
+                        let block: Box<dyn Block> = Box::new(Vec::new());
+                        send(Batch { block, rest: None }).await?;
+                    }
+                }
+                Ok::<_, Error>(())
+            });
+        }
+        drop(sender);
+        let next = async |(mut receiver, mut tasks): (
+            mpsc::Receiver<_>,
+            JoinSet<Result<(), Error>>,
+        )| loop {
+            tokio::select! {
+                biased;
+                Some(ended) = tasks.join_next() => ended.expect("a read does not panic")?,
+                // With the last sender gone, the tasks must still be heard, in case one failed.
+                Some(batch) = receiver.recv() => return Ok(Some((batch, (receiver, tasks)))),
+                else => return Ok(None),
+            }
+        };
+        stream::try_unfold((receiver, tasks), next).boxed()
+    }
+}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scan")
+            .field("address", self.store.address())
+            .field("selection", &self.selection)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,206 @@
+//! From what callers give a writer to encoded writes. None of this takes the writer's lock.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use firehaul_qos::Safety;
+
+use super::Store;
+use crate::record::{Invalid, Record};
+use crate::write::{Encoded, Head, Protocol, Refusal, Rules, Stamp, Subject, Write};
+
+/// A write that is encoded and checked, from [`Writer::prepare`](crate::Writer::prepare). One that breaks a
+/// limit is still written, so that it is counted and fails in its turn.
+// Not `Clone`: Bigtable would take the copy of an increment for a repeat, by its token, and drop it.
+pub struct Prepared {
+    pub(crate) content: Content,
+    pub(crate) origin: Origin,
+}
+
+pub(crate) enum Content {
+    Write(Write),
+    Refused(Box<Refusal>),
+    /// A job's record that needs no write.
+    Skipped,
+    /// A job's record whose write turns out to have been applied.
+    AlreadyWritten,
+}
+
+/// Which of a job's inputs a record came from, and on which line. Lines count from 1, so 0 is no place.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    pub(crate) input: usize,
+    pub(crate) line: u64,
+}
+
+impl Origin {
+    /// The file and the line, given the names of the inputs.
+    pub(crate) fn place(self, inputs: &[Arc<str>]) -> Option<(Arc<str>, u64)> {
+        inputs.get(self.input).filter(|_| self.line > 0).map(|file| (file.clone(), self.line))
+    }
+}
+
+impl From<Content> for Prepared {
+    #[inline]
+    fn from(content: Content) -> Self {
+        Self { content, origin: Origin::default() }
+    }
+}
+
+impl Prepared {
+    /// Stands for an input that could not be made into a record, so that it is counted and fails in its turn.
+    pub fn unreadable(cause: Invalid, text: String) -> Self {
+        Self::refused(cause, Subject::Text(text.into()))
+    }
+
+    /// Makes the write fail unsent, with this advice, if a repeat would change the data again or break its
+    /// own precondition.
+    #[must_use]
+    pub fn only_if_repeatable(self, advice: &str) -> Self {
+        match self.content {
+            Content::Write(write) if write.safety != Safety::Safe => Self::refused(
+                Invalid::new(format!("the write is unsafe to repeat; {advice}")),
+                Subject::Write(write),
+            ),
+            _ => self,
+        }
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        match &self.content {
+            Content::Write(write) => write.encoded().len(),
+            Content::Refused(refusal) => refusal.subject.len(),
+            Content::Skipped | Content::AlreadyWritten => 0,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn refused(cause: Invalid, subject: Subject) -> Self {
+        Content::Refused(Box::new(Refusal::new(cause, subject))).into()
+    }
+
+    /// One of a service's own messages, once it has been checked.
+    pub(crate) fn raw(
+        checked: Result<Encoded, Invalid>,
+        message: &impl prost::Message,
+        protocol: &'static Protocol,
+    ) -> Self {
+        checked.map_or_else(
+            |cause| {
+                let unchecked = Encoded {
+                    bytes: message.encode_to_vec(),
+                    key: 0,
+                    operations: 0,
+                    safety: Safety::Unsafe,
+                    has_precondition: false,
+                    protocol,
+                };
+                Self::refused(cause, Subject::Write(unchecked.finish(None)))
+            },
+            |encoded| Content::Write(encoded.finish(None)).into(),
+        )
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prepared").field("size", &self.size()).finish_non_exhaustive()
+    }
+}
+
+/// Turns records into writes for one target.
+pub struct Encoder {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) key_field: &'static str,
+    pub(crate) rules: Rules,
+    keeps_records: bool,
+    id_seed: [u8; 16],
+    next_serial: AtomicU64,
+    latest_micros: AtomicI64,
+    untimed_increment: OnceLock<i64>,
+}
+
+impl Encoder {
+    pub(crate) fn new(store: Arc<dyn Store>, rules: Rules, keeps_records: bool) -> Self {
+        let Stamp { id_seed, .. } = Stamp::fresh();
+        Self {
+            key_field: store.model().key_field(),
+            store,
+            rules,
+            keeps_records,
+            id_seed,
+            next_serial: 0.into(),
+            latest_micros: 0.into(),
+            untimed_increment: OnceLock::new(),
+        }
+    }
+
+    /// The target, if it is a store of this type.
+    pub(crate) fn store_as<S: Store>(&self) -> Option<&S> {
+        (&*self.store as &dyn Any).downcast_ref()
+    }
+
+    /// The time that the first increment of a cell with no timestamp was given.
+    pub(crate) fn untimed_increment(&self) -> Option<i64> {
+        self.untimed_increment.get().copied()
+    }
+
+    /// The stamp of a write that is submitted now. If its time went backwards, old cells would hide new.
+    pub(crate) fn stamp(&self) -> Stamp {
+        let now = Stamp::now_micros();
+        let micros = self.latest_micros.fetch_max(now, Relaxed).max(now);
+        Stamp { micros, id_seed: self.id_seed, serial: self.next_serial.fetch_add(1, Relaxed) }
+    }
+
+    #[inline]
+    pub(crate) fn record(&self, record: &Record, stamp: &Stamp) -> Prepared {
+        let encoded = Head::read(record, self.key_field, &self.rules, stamp).and_then(|head| {
+            let kept = self.keeps_records.then_some(record);
+            let mut write = self.store.encode(record, &head)?.finish(kept);
+            write.has_generated_id = head.has_generated_id;
+            if head.adds_at_the_present.get() {
+                self.untimed_increment.get_or_init(|| head.timestamp);
+            }
+            Ok(write)
+        });
+        match encoded {
+            Ok(write) => Content::Write(write).into(),
+            Err(cause) => Prepared::refused(cause, Subject::record(record)),
+        }
+    }
+}
+
+impl fmt::Debug for Encoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Encoder").field("address", self.store.address()).finish_non_exhaustive()
+    }
+}
+
+/// What a [`Writer`](crate::Writer) takes: a [`Record`], a Firestore [`Write`](crate::firestore::proto::Write), a
+/// Bigtable [`Entry`](crate::bigtable::proto::mutate_rows_request::Entry), any of them
+/// [in another table](crate::bigtable::InTable), or one already [`Prepared`].
+pub trait Writable {
+    #[doc(hidden)]
+    fn prepare(self, encoder: &Encoder) -> Prepared;
+}
+
+impl Writable for Prepared {
+    fn prepare(self, _: &Encoder) -> Prepared {
+        self
+    }
+}
+
+impl Writable for &Record {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        encoder.record(self, &encoder.stamp())
+    }
+}
+
+impl Writable for Record {
+    fn prepare(self, encoder: &Encoder) -> Prepared {
+        (&self).prepare(encoder)
+    }
+}

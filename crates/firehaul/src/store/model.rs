@@ -1,0 +1,131 @@
+//! What differs between documents and rows.
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::Destination;
+use crate::read::Selection;
+use crate::record::compare::FieldDifference;
+use crate::record::{Invalid, Record};
+use crate::write::{Rules, Stamp};
+use crate::{Address, Error};
+
+/// What a store's records mean: their keys, and how they are deleted, changed and compared. It does no I/O.
+pub(crate) trait Model: Send + Sync {
+    /// The field that holds a record's key.
+    fn key_field(&self) -> &'static str;
+
+    /// A key as one line of text.
+    fn key_text(&self, key: &[u8]) -> String;
+
+    /// The key that such text stands for.
+    fn parse_key(&self, text: &str) -> Result<Vec<u8>, Error>;
+
+    /// How files are to be read for this store.
+    fn destination(&self) -> Destination;
+
+    /// Whether the service charges for each write.
+    #[cfg(feature = "rehearse")]
+    fn bills_writes(&self) -> bool;
+
+    /// Refuses rules that mean nothing here.
+    fn check_rules(&self, rules: &Rules) -> Result<(), Error>;
+
+    /// Refuses a copy within this kind of store whose keys would not fit the target.
+    fn check_copy(
+        &self,
+        _from: &Address,
+        _to: &Address,
+        _selection: &Selection,
+        _is_rekeyed: bool,
+    ) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    /// The write that deletes what `selection` picked of a record. If it `is_exact`, it deletes only what was read.
+    fn deletion(&self, stored: &Record, selection: &Selection, is_exact: bool) -> Record;
+
+    /// How to read what `selection` picks in order to change it.
+    fn reading_to_change(&self, selection: Selection) -> Selection;
+
+    /// A record that was read so, as an export would give it.
+    fn plain(&self, stored: &Record) -> Result<Record, Invalid>;
+
+    /// The write that changes a stored record from `before` to `after`, both plain, and what will show whether it
+    /// was applied.
+    fn change(
+        &self,
+        stored: &Record,
+        before: &Record,
+        after: &Record,
+        stamp: &Stamp,
+    ) -> Result<(Record, Evidence), Invalid>;
+
+    /// Settles a change whose answer never came.
+    fn was_applied(&self, evidence: &Evidence, doubt: &Doubt<'_>) -> Applied;
+
+    /// A record's key, and its content in a form for [`compare`](Self::compare).
+    fn comparable(&self, record: &Record, rules: &Rules) -> Result<(Vec<u8>, Vec<u8>), Invalid>;
+
+    /// Compares what two runs of records would leave under one key. It takes all of both.
+    fn compare(&self, first: Values<'_>, second: Values<'_>) -> Comparison;
+}
+
+/// What tells the record that a change was worked out from, and the one that it makes, from any other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    pub(crate) before: u64,
+    pub(crate) after: u64,
+    /// The fields that the store needs to know of, to work the two out again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fields: Vec<String>,
+}
+
+/// What is known of a record since a change to it went unanswered.
+pub(crate) struct Doubt<'a> {
+    /// The record as it is, and then as many of its earlier versions as the store keeps.
+    pub(crate) versions: &'a [Record],
+    /// When the change can have been applied, by the service's clock.
+    pub(crate) window: Range<SystemTime>,
+    /// The evidence of the change that the job would make to a version.
+    pub(crate) change: &'a dyn Fn(&Record) -> Option<Evidence>,
+}
+
+/// Whether a change took effect. Of several attempts, the greatest speaks for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Applied {
+    /// Another write came first, so it never will.
+    Never,
+    /// The record is as it was read. The change may yet arrive, and then a repeat does nothing.
+    NotYet,
+    Unknown,
+    Yes,
+}
+
+/// What [`Model::comparable`] gave for one key on one side, in order.
+pub(crate) type Values<'a> = &'a mut dyn Iterator<Item = Vec<u8>>;
+
+pub(crate) enum Comparison {
+    /// Each side's records end by deleting it, or there are none.
+    Neither,
+    OnlyFirst,
+    OnlySecond,
+    Both(Option<FieldDifference>),
+}
+
+impl Comparison {
+    pub(crate) fn of<T>(
+        first: Option<T>,
+        second: Option<T>,
+        difference: impl FnOnce(T, T) -> Option<FieldDifference>,
+    ) -> Self {
+        match (first, second) {
+            (None, None) => Self::Neither,
+            (Some(_), None) => Self::OnlyFirst,
+            (None, Some(_)) => Self::OnlySecond,
+            (Some(first), Some(second)) => Self::Both(difference(first, second)),
+        }
+    }
+}

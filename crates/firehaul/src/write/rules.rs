@@ -1,0 +1,277 @@
+//! How a record's key, operation and time are decided.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::fmt;
+use std::hash::Hasher;
+use std::str::FromStr;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+use crate::message::{Quoted, message, option};
+use crate::record::{Field, Invalid, Record, Value, parse_time, to_micros};
+
+/// What to do with a record's fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    /// Replaces the document, or sets the row's cells.
+    #[default]
+    Set,
+    /// Sets the given fields and keeps the others. Nested maps merge.
+    Merge,
+    /// Fails if the document exists.
+    Create,
+    /// Merges, and fails if the document does not exist.
+    Update,
+    /// Removes the document or the row.
+    Delete,
+}
+
+impl Op {
+    const ALL: [Self; 5] = [Self::Set, Self::Merge, Self::Create, Self::Update, Self::Delete];
+
+    pub(crate) fn name(self) -> &'static str {
+        ["set", "merge", "create", "update", "delete"][self as usize]
+    }
+}
+
+impl FromStr for Op {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::ALL
+            .into_iter()
+            .find(|op| op.name() == name)
+            .ok_or("must be set, merge, create, update or delete")
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What stands in where a record does not say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Records"))]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rules {
+    /// Take the key from this field where a record has no key of its own. The field stays in the document
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD"))]
+    pub id: Option<String>,
+    /// Give a random id to each record that has no key
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub auto_id: bool,
+    /// The operation of records that name none: set, merge, create, update or delete
+    #[cfg_attr(feature = "clap", arg(long, default_value_t))]
+    pub op: Op,
+    /// Bigtable: records are flat, and each field is a column of this family
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub family: Option<String>,
+    /// Bigtable: the time of cells that have none, in microseconds since 1970 or (as a flag) in RFC 3339
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME", value_parser = Rules::parse_timestamp))]
+    pub timestamp: Option<i64>,
+}
+
+impl Rules {
+    /// Reads a value for [`timestamp`](Self::timestamp): microseconds, or an RFC 3339 time.
+    pub fn parse_timestamp(text: &str) -> Result<i64, &'static str> {
+        let micros = text.parse().ok().or_else(|| to_micros(parse_time(text)?));
+        micros.ok_or("expected microseconds since 1970, or a time like 2024-01-31T12:00:00Z")
+    }
+}
+
+/// What a record gets from its place in a job. It is the same on a retry and after a resume.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Stamp {
+    pub(crate) micros: i64,
+    pub(crate) id_seed: [u8; 16],
+    /// The record's number in its job.
+    #[serde(skip)]
+    pub(crate) serial: u64,
+}
+
+impl Stamp {
+    /// The present, in the whole milliseconds that Bigtable keeps, and a new secret for ids.
+    pub(crate) fn fresh() -> Self {
+        let mut id_seed = [0; 16];
+        getrandom::fill(&mut id_seed).expect("the system has a source of randomness");
+        Self { micros: Self::now_micros(), id_seed, serial: 0 }
+    }
+
+    pub(crate) fn now_micros() -> i64 {
+        Self::micros_of(SystemTime::now())
+    }
+
+    pub(crate) fn micros_of(time: SystemTime) -> i64 {
+        time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64 * 1000)
+    }
+
+    /// Twenty letters and digits, as Firestore's own clients make.
+    fn id(&self) -> String {
+        const ALPHABET: &[u8; 62] =
+            b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+        let mut hasher = SipHasher13::new_with_key(&self.id_seed);
+        hasher.write(&self.serial.to_le_bytes());
+        let hash = hasher.finish128();
+        let digits = |bits: u64| std::iter::successors(Some(bits), |rest| Some(rest / 62)).take(10);
+        digits(hash.h1)
+            .chain(digits(hash.h2))
+            .map(|rest| char::from(ALPHABET[(rest % 62) as usize]))
+            .collect()
+    }
+}
+
+pub(crate) enum Key<'a> {
+    /// The record's own key, which in Firestore may lead into a subcollection.
+    Path(&'a str),
+    /// From a field, or generated.
+    Id(Cow<'a, str>),
+    Bytes(&'a [u8]),
+}
+
+impl Key<'_> {
+    #[inline]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Path(text) => text.as_bytes(),
+            Self::Id(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+/// Everything about a record but its content.
+pub(crate) struct Head<'a> {
+    pub(crate) key: Key<'a>,
+    pub(crate) op: Op,
+    pub(crate) condition: Option<Field<'a>>,
+    pub(crate) timestamp: i64,
+    pub(crate) rules: &'a Rules,
+    pub(crate) has_generated_id: bool,
+    /// Set by the encoding, if an increment goes to a cell that the clock has picked.
+    pub(crate) adds_at_the_present: Cell<bool>,
+    key_field: &'static str,
+}
+
+impl<'a> Head<'a> {
+    #[inline]
+    pub(crate) fn read(
+        record: &'a Record,
+        key_field: &'static str,
+        rules: &'a Rules,
+        stamp: &Stamp,
+    ) -> Result<Self, Invalid> {
+        record.check()?;
+        let (mut key, mut op, mut condition) = (None, rules.op, None);
+        for field in record.fields().filter(|field| field.key_bytes().starts_with(b"__")) {
+            match (field.key(), field.value()) {
+                (_, Value::Null) => {}
+                (name, Value::Str(path)) if name == key_field => key = Some(Key::Path(path)),
+                (name, _) if name == key_field => key = Some(id_in(field)?),
+                ("__op__", Value::Str(name)) => {
+                    op = name.parse().map_err(|rule| field.invalid(rule))?
+                }
+                ("__op__", _) => return Err(field.invalid("must be a string")),
+                ("__if__", _) => condition = Some(field),
+                ("__error__", _) if is_in_doubt(record) => {
+                    return Err(Invalid::new(
+                        "the record may have been applied already; check, then remove its `__error__` to send it again",
+                    ));
+                }
+                ("__text__", _) => {
+                    return Err(Invalid::new(
+                        "the dead letter holds a line that did not parse; put the mended line in its place",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        if let (None, Some(name)) = (&key, &rules.id) {
+            key = id_field(record, name).map(id_in).transpose()?;
+        }
+        let has_generated_id = key.is_none();
+        let key = match (key, &rules.id) {
+            (Some(key), _) => key,
+            (None, _) if rules.auto_id => Key::Id(stamp.id().into()),
+            (None, Some(name)) => {
+                return Err(Invalid::new(format!(
+                    "the record has no {} to take its key from",
+                    Quoted(name)
+                )));
+            }
+            (None, None)
+                if record
+                    .get("__name__")
+                    .or(record.get("__key__"))
+                    .is_some_and(|key| !matches!(key, Value::Null)) =>
+            {
+                return Err(Invalid::new(message!(
+                    "the record has no `{key_field}`, and its key is the other store's; check the address, or give {}",
+                    option("id").taking("FIELD")
+                )));
+            }
+            (None, None) => {
+                return Err(Invalid::new(message!(
+                    "the record has no key; add `{key_field}`, or give {} or {}",
+                    option("id").taking("FIELD"),
+                    option("auto_id").on()
+                )));
+            }
+        };
+        let timestamp = rules.timestamp.unwrap_or(stamp.micros);
+        let adds_at_the_present = Cell::new(false);
+        Ok(Self {
+            key,
+            op,
+            condition,
+            timestamp,
+            rules,
+            has_generated_id,
+            adds_at_the_present,
+            key_field,
+        })
+    }
+
+    /// The fields that are data.
+    #[inline]
+    pub(crate) fn content<'r>(&self, record: &'r Record) -> impl Iterator<Item = Field<'r>> {
+        let control = [self.key_field, "__op__", "__if__", "__error__"];
+        record.fields().filter(move |field| {
+            !(field.key_bytes().starts_with(b"__") && control.contains(&field.key()))
+        })
+    }
+}
+
+/// Whether a record is the dead letter of a write that may have been applied.
+pub(super) fn is_in_doubt(record: &Record) -> bool {
+    matches!(record.get("__error__"), Some(Value::Map(error)) if matches!(error.get("code"), Some(Value::Str("IN_DOUBT"))))
+}
+
+/// A top-level field, or a column named `family:qualifier`. A null counts as missing.
+fn id_field<'a>(record: &'a Record, name: &str) -> Option<Field<'a>> {
+    let column = || {
+        let (family, qualifier) = name.split_once(':')?;
+        let Value::Map(columns) = record.get(family)? else { return None };
+        columns.named(qualifier)
+    };
+    record
+        .fields()
+        .named(name)
+        .or_else(column)
+        .filter(|field| !matches!(field.value(), Value::Null))
+}
+
+fn id_in(field: Field<'_>) -> Result<Key<'_>, Invalid> {
+    match field.value() {
+        Value::Str("") => Err(field.invalid("is empty, so it cannot be the key")),
+        Value::Str(id) => Ok(Key::Id(id.into())),
+        Value::Int(id) => Ok(Key::Id(id.to_string().into())),
+        Value::Bytes(key) => Ok(Key::Bytes(key)),
+        _ => Err(field.invalid("must be a string or an integer to be the key")),
+    }
+}

@@ -1,0 +1,78 @@
+//! One reply, counted for the metrics and the log.
+
+use std::time::Instant;
+
+use firehaul_qos::{Verdict, Verdicts};
+
+use super::Success;
+use crate::Status;
+use crate::metrics::{Pacing, Recorder, Setback};
+use crate::transport::now;
+
+pub(super) struct ReplyStats {
+    pub(super) success: Success,
+    /// The other writes, by what they met.
+    setbacks: Vec<(Setback, Status, u64)>,
+    has_failed: bool,
+    is_silence: bool,
+    sent: Option<Instant>,
+}
+
+impl ReplyStats {
+    pub(super) fn new(verdicts: &Verdicts<Status>, sent: Option<Instant>) -> Self {
+        use Verdict::{Applied, TimedOut, Unanswered, Unreachable};
+        let mut stats = Self {
+            success: Success { count: 0, bytes: 0 },
+            setbacks: Vec::new(),
+            has_failed: !matches!(verdicts, Verdicts::Each(_) | Verdicts::All(Applied)),
+            is_silence: matches!(
+                verdicts,
+                Verdicts::All(Unreachable(_) | Unanswered(_) | TimedOut(_))
+            ),
+            sent,
+        };
+        // A probe has no write to bear its status.
+        if let Verdicts::All(verdict) = verdicts {
+            stats.add_setbacks(verdict, 0);
+        }
+        stats
+    }
+
+    pub(super) fn add_setbacks(&mut self, verdict: &Verdict<Status>, writes: u64) {
+        let (setback, status) = match verdict {
+            Verdict::Applied => return,
+            Verdict::Refused(status) => (Setback::Refused, status),
+            Verdict::Unreachable(status)
+            | Verdict::Unanswered(status)
+            | Verdict::TimedOut(status)
+            | Verdict::Aborted(status)
+            | Verdict::Errored(status) => (Setback::Retryable, status),
+            Verdict::Conflict(status)
+            | Verdict::Rejected(status)
+            | Verdict::Suspect(status)
+            | Verdict::Stopped(status) => (Setback::Other, status),
+        };
+        let mut seen = self.setbacks.iter_mut();
+        match seen.find(|seen| seen.0 == setback && seen.1.code() == status.code()) {
+            Some((.., count)) => *count += writes,
+            None => self.setbacks.push((setback, status.clone(), writes)),
+        }
+    }
+
+    pub(super) fn record(&self, recorder: &Recorder, pacing: &mut Pacing) {
+        match self.has_failed {
+            true => recorder.on_request_failed(),
+            false => recorder.on_request_succeeded(),
+        }
+        self.sent.inspect(|&sent| recorder.on_reply(now() - sent));
+        recorder.on_records(self.success.count, self.success.bytes);
+        for &(setback, ref status, writes) in &self.setbacks {
+            recorder.on_setbacks(setback, status, writes);
+            let (code, retryable) = (status.code_name(), setback != Setback::Other);
+            tracing::debug!(%code, writes, retryable, "not confirmed");
+        }
+        if !self.is_silence {
+            pacing.on_heard();
+        }
+    }
+}

@@ -1,0 +1,45 @@
+"""Seeing a job through: its notes, its differences, and what to say if it stops."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from firehaul import _native
+from firehaul._options import Keywords
+from firehaul._outcomes import FirehaulError, Summary
+from firehaul._waiting import wait
+
+
+def run(
+    kind: str,
+    parts: dict[str, Any],
+    given: Keywords,
+    on_difference: Callable[[tuple[Any, ...]], object] = lambda _: None,
+) -> dict[str, Any]:
+    """Runs the library's job of this kind, and gives its counts."""
+
+    def take_events() -> None:
+        for event in job.take_events():
+            if isinstance(event, str):
+                logging.getLogger("firehaul").warning("%s", event)
+            else:
+                on_difference(event)
+
+    job = _native.RawJob({kind: parts}, given.job_options(), *given.connection())
+    try:
+        wait(job.end(), take_events)
+        take_events()
+    except BaseException as error:
+        job.interrupt()
+        with contextlib.suppress(FirehaulError):
+            wait(job.end())
+        if kind != "verify":
+            summary = Summary(**job.counts())
+            error.add_note(f"The {kind} stopped at {summary}.")
+            if isinstance(error, FirehaulError):
+                error.summary = summary
+        if job.can_resume():
+            error.add_note("To go on from here, make the same call with resume=True.")
+        raise
+    return job.counts()
