@@ -41,7 +41,7 @@ const FUNCTIONS: &[(&str, usize, RunPtr<Data>)] = &[
     }),
     // jaq has these only for its own value type.
     ("length", 0, |(_, input)| bome(length(input))),
-    ("has", 1, |call| unary(call, |input, key| delegate(&HAS, input, key.as_key().clone()))),
+    ("has", 1, |call| unary(call, has)),
     ("contains", 1, |call| {
         unary(call, |whole, part| Ok(compare::contains(whole.json(), part.json()).into()))
     }),
@@ -84,6 +84,7 @@ fn test_order<'a>((mut context, _): Cv<'a, Data>, holds: fn(Ordering) -> bool) -
     answer(compare::test_order(left.json(), right.json(), holds))
 }
 
+/// This costs more than most functions do, so `length` and `has` answer their commonest cases without it.
 fn delegate(function: &Function, input: Val, argument: Json) -> ValR<Val> {
     function.call(input.into_json(), argument).map(Val::new).map_err(wrap_error)
 }
@@ -101,12 +102,21 @@ fn type_name(value: &Val) -> &'static str {
 
 /// Bytes are counted. Any other typed value is as long as its text.
 fn length(input: Val) -> ValR<Val> {
-    let counted = match Typed::of(input.json()) {
-        Some(typed) if typed.kind == Kind::Bytes => to_bytes(input)?,
-        Some(typed) => Val::new(typed.text()),
-        None => input,
-    };
-    delegate(&LENGTH, counted, Json::Null)
+    match (Typed::of(input.json()), input.json()) {
+        (Some(typed), _) if typed.kind == Kind::Bytes => length(to_bytes(input)?),
+        (Some(typed), _) => length(Val::new(typed.text())),
+        (None, Json::Arr(items)) => Ok(items.len().into()),
+        (None, Json::Obj(fields)) => Ok(fields.len().into()),
+        (None, Json::TStr(text)) if text.is_ascii() => Ok(text.len().into()),
+        (None, _) => delegate(&LENGTH, input, Json::Null),
+    }
+}
+
+fn has(input: Val, key: Val) -> ValR<Val> {
+    match (input.json(), key.as_key()) {
+        (Json::Obj(fields), key) => Ok(fields.contains_key(key).into()),
+        _ => delegate(&HAS, input, key.into_json()),
+    }
 }
 
 fn indices(input: Val, wanted: Val) -> ValR<Val> {

@@ -19,7 +19,7 @@ mod value;
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jaq_core::Exn;
 use jaq_json::Val as Json;
@@ -79,8 +79,9 @@ impl fmt::Debug for Filter {
 impl Filter {
     /// The filter's one result, or `None` if it drops the record, as `select` does. Several results are an error.
     pub fn apply(&self, record: &Record) -> Result<Option<Record>, Invalid> {
+        static NEVER_CANCELLED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
         let mut only = None;
-        self.run(record, &CancellationToken::new(), &mut |result| match only.replace(result) {
+        self.run(record, &NEVER_CANCELLED, &mut |result| match only.replace(result) {
             None => Ok(()),
             Some(_) => Err(Invalid::new("the filter gave more than one result for one record")),
         })?;

@@ -163,7 +163,7 @@ fn typed_values_are_scalars() {
         ("[paths[]]", r#"["at","later","owner","raw","place","n"]"#),
         ("[([..], [.[] | scalars], [.[] | objects, iterables]) | length]", "[7,6,0]"),
         ("[.. | strings, numbers, select(isnan or isinfinite)]", "[1]"),
-        ("[.raw, .owner] | map(length)", "[2,9]"),
+        (r#"[.raw, .owner, "é", -3, {a: 1}] | map(length)"#, "[2,9,1,3,1]"),
         (". * {at: {__server_time__: true}} | .at", r#"{"__server_time__":true}"#),
         (r#"walk(if type == "string" then "x" end)"#, RECORD),
         (r#"walk(if type == "object" then with_entries(.key |= ascii_downcase) end)"#, RECORD),
