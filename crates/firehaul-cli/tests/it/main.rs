@@ -1,13 +1,23 @@
 //! The real binary, run against a sandbox in this process.
 
+#[cfg(unix)]
+mod application;
 mod bad_input;
 #[cfg(unix)]
 mod campaign;
+#[cfg(unix)]
+mod changing;
 mod csv;
+#[cfg(unix)]
+mod ends;
 #[cfg(unix)]
 mod export;
 #[cfg(unix)]
+mod filter_limits;
+#[cfg(unix)]
 mod folders;
+#[cfg(unix)]
+mod hangup;
 #[cfg(unix)]
 mod help;
 mod import;
@@ -18,6 +28,8 @@ mod managed;
 mod mistakes;
 #[cfg(unix)]
 mod monitoring;
+#[cfg(unix)]
+mod process;
 #[cfg(unix)]
 mod resume;
 #[cfg(unix)]

@@ -124,7 +124,8 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
 
 #[derive(Debug)]
 pub(crate) struct Ended {
-    status: Option<i32>,
+    /// `None` if a signal ended it.
+    pub(crate) status: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
 }

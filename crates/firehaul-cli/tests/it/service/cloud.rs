@@ -81,13 +81,24 @@ impl Cloud {
 
     /// An import through TLS, signed in as a user, with `--json` and a dead-letter file.
     pub(crate) fn import(&self, arguments: &str) -> Command {
-        let mut command = self.scene.command(&format!(
-            "import {arguments} --endpoint https://{} --json --dead-letter dead.jsonl",
-            self.endpoint
+        let mut command = self.signed_in(&format!(
+            "import {arguments} --endpoint {} --json --dead-letter dead.jsonl",
+            self.endpoint()
         ));
+        command.env_remove("FIRESTORE_EMULATOR_HOST").env_remove("BIGTABLE_EMULATOR_HOST");
         command
-            .env_remove("FIRESTORE_EMULATOR_HOST")
-            .env_remove("BIGTABLE_EMULATOR_HOST")
+    }
+
+    pub(crate) fn endpoint(&self) -> String {
+        format!("https://{}", self.endpoint)
+    }
+
+    /// The command, signed in as a user. An end that the arguments send nowhere finds a closed port.
+    pub(crate) fn signed_in(&self, arguments: &str) -> Command {
+        let mut command = self.scene.command(arguments);
+        command
+            .env("FIRESTORE_EMULATOR_HOST", "127.0.0.1:9")
+            .env("BIGTABLE_EMULATOR_HOST", "127.0.0.1:9")
             .env("SSL_CERT_FILE", "trusted.pem")
             .env("GOOGLE_APPLICATION_CREDENTIALS", "user.json");
         command
