@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::support::Scene;
 
 /// The time of the cells that [`Store::fill`] writes, so that two tables can be equal.
-const LONG_AGO: i64 = 1000;
+pub(crate) const LONG_AGO: i64 = 1000;
 
 /// A collection or a table, whose records are flat objects. A row has its fields as text in the family `cf`.
 ///

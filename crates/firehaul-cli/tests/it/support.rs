@@ -26,7 +26,18 @@ impl Scene {
     }
 
     pub(crate) fn with(config: Config) -> Self {
-        let runtime = Runtime::new().unwrap();
+        Self::on(Runtime::new().unwrap(), config)
+    }
+
+    /// No request is applied while the sandbox's script runs, so the script can read and then write.
+    #[cfg(unix)]
+    pub(crate) fn on_one_thread() -> Self {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        Self::on(runtime.unwrap(), Config::default())
+    }
+
+    fn on(runtime: Runtime, config: Config) -> Self {
         let sandbox = runtime.block_on(Sandbox::start(config)).unwrap().into();
         Self { sandbox, runtime, folder: TempDir::new().unwrap() }
     }

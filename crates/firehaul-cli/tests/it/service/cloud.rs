@@ -36,7 +36,10 @@ pub(crate) struct Issuer {
 
 impl Cloud {
     pub(crate) fn new() -> Self {
-        let scene = Scene::new();
+        Self::around(Scene::new())
+    }
+
+    pub(crate) fn around(scene: Scene) -> Self {
         let acceptor = TlsAcceptor::from(Arc::new(certify(&scene, "trusted.pem")));
         let sandbox = scene.sandbox.clone();
         let endpoint = listen(&scene, move |socket| {
