@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::for_each;
 use crate::application::{Store, flatten, key, last_id};
-use crate::process::{Stop, is_write, nth};
+use crate::process::{Stop, is_read, is_write, nth};
 use crate::support::{STORES, Scene, TABLE};
 
 const COUNT: usize = 100;
@@ -83,6 +83,18 @@ fn a_version_that_a_resume_saves_and_deletes_survives_the_next_kill() {
         );
         scene.resume(&delete).exits(0);
         assert_nothing_is_lost(&scene, &store, &gone);
+    });
+}
+
+#[test]
+fn a_delete_that_is_killed_before_it_has_saved_anything_resumes() {
+    for_each(["backup.jsonl", "backup.jsonl.gz", "backup.jsonl.zst"], |backup| {
+        let scene = Scene::new();
+        scene.store(TABLE).fill(COUNT, |_| json!({"era": 1}));
+        let delete = format!("delete {TABLE} --yes --backup {backup}");
+        scene.stop_at(&mut scene.job(&delete), Stop::KillBefore, nth(1, is_read));
+        assert_eq!(scene.resume(&delete).exits(0).counts(), [COUNT as u64, 0, 0, 0]);
+        assert_eq!(scene.run(&format!("export {backup}")).exits(0).stdout.lines().count(), COUNT);
     });
 }
 
