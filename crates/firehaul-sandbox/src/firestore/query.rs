@@ -100,6 +100,7 @@ pub(crate) fn partition_query(
 }
 
 /// The documents that a query has yet to give.
+#[expect(clippy::large_enum_variant, reason = "there is one for each query")]
 enum Results {
     /// Each is looked up when its turn comes.
     ByName(Range, Filter),
