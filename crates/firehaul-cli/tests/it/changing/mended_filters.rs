@@ -95,7 +95,8 @@ fn an_export_and_a_conversion_go_on_with_a_mended_filter() {
 #[test]
 fn a_job_that_stopped_for_another_reason_still_refuses_another_filter() {
     for_each(STOPS, |stop| {
-        let (scene, _) = filled(USERS);
+        let (scene, users) = filled(USERS);
+        users.remove(&key(ODD));
         scene.stop_at(&mut scene.job(&raise(USERS)), stop, nth(2, is_write));
         resume_with(&scene, &format!("update {USERS} --yes"), MENDED)
             .exits(2)
