@@ -57,6 +57,12 @@ impl Scan {
         Ok(Self { selection: selection.into(), scanner, ..self.clone() })
     }
 
+    /// The same scan with a pace of its own, for reads that must go on while this one's streams wait to be taken.
+    pub(crate) fn apart(&self) -> Result<Self, Error> {
+        let pace = Pace::of(self.pace.qos().clone(), self.store.address());
+        Self { pace, ..self.clone() }.with((*self.selection).clone())
+    }
+
     /// The same scan, of one snapshot.
     pub(crate) fn at(&self, snapshot: Snapshot) -> Result<Self, Error> {
         self.with(Selection { at: Some(snapshot), ..(*self.selection).clone() })
@@ -127,21 +133,23 @@ impl Scan {
     /// Gives `each` the keys that the selection picks now, in its order, and misses none that it picks throughout.
     /// A key may come twice.
     pub(crate) async fn list_keys(&self, mut each: impl FnMut(&[u8])) -> Result<(), Error> {
-        let keys =
-            Selection { keys_only: true, at: Some(Snapshot::Now), ..(*self.selection).clone() };
-        let listed = self.with(keys)?.for_each(|record| each(record.stored_key())).await;
-        match (listed, self.scanner.superset_in_key_order()) {
-            // Only in key order can a listing outlast its snapshot. That reads what the filters leave out, too.
-            (Err(error), Some(superset)) if self.has_expired(&error) => {
-                let test = |record: &Record| {
-                    if self.scanner.picks(record) {
-                        each(record.stored_key());
-                    }
-                };
-                self.with(superset)?.for_each(test).await
-            }
-            (listed, _) => listed,
+        let keys = Selection { keys_only: true, ..(*self.selection).clone() };
+        let snapshot = self.with(Selection { at: Some(Snapshot::Now), ..keys.clone() })?;
+        let listed = snapshot.for_each(|record| each(record.stored_key())).await;
+        let has_expired = listed.as_ref().is_err_and(|error| self.has_expired(error));
+        let Some(superset) = self.scanner.superset_in_key_order().filter(|_| has_expired) else {
+            return listed;
+        };
+        if !keys.order_by.is_empty() || keys.limit.is_some() {
+            self.with(keys)?.for_each(|record| each(record.stored_key())).await?;
         }
+        // With no snapshot, only key order misses nothing. That reads what the filters leave out, too.
+        let test = |record: &Record| {
+            if self.scanner.picks(record) {
+                each(record.stored_key());
+            }
+        };
+        self.with(superset)?.for_each(test).await
     }
 
     pub(crate) fn has_expired(&self, error: &Error) -> bool {

@@ -32,13 +32,14 @@ impl Condition {
         }
         let Some(found) = value_at(document, &self.path) else { return false };
         let wanted = self.value.fields().next().expect("it holds the value").value();
-        let is_in = |value: &Value<'_>, list: &Value<'_>| match list {
-            Value::Array(items) => {
-                items.clone().any(|item| order(value, &item.value(), root).is_eq())
-            }
-            _ => false,
-        };
         let is_nan = |value: &Value<'_>| value.as_f64().is_some_and(f64::is_nan);
+        let has = |list: &Value<'_>, test: &dyn Fn(&Value<'_>) -> bool| matches!(list, Value::Array(items) if items.clone().any(|item| test(&item.value())));
+        // Null and NaN equal nothing in an array.
+        let is_in = |value: &Value<'_>, list: &Value<'_>| {
+            !matches!(value, Value::Null)
+                && !is_nan(value)
+                && has(list, &|item| order(value, item, root).is_eq())
+        };
         // A range takes in only values of its bound's type.
         let in_range = rank(&found) == rank(&wanted) && !is_nan(&found);
         let (order, is_null) = (order(&found, &wanted, root), matches!(found, Value::Null));
@@ -50,11 +51,13 @@ impl Condition {
             Operator::GreaterThan => in_range && order.is_gt(),
             Operator::GreaterThanOrEqual => in_range && order.is_ge(),
             Operator::In => is_in(&found, &wanted),
-            Operator::NotIn => !is_in(&found, &wanted) && !is_null,
-            Operator::ArrayContains => is_in(&wanted, &found),
-            Operator::ArrayContainsAny => {
-                matches!(&wanted, Value::Array(items) if items.clone().any(|item| is_in(&item.value(), &found)))
+            Operator::NotIn => {
+                !is_null
+                    && !is_in(&found, &wanted)
+                    && !has(&wanted, &|item| matches!(item, Value::Null))
             }
+            Operator::ArrayContains => is_in(&wanted, &found),
+            Operator::ArrayContainsAny => has(&wanted, &|item| is_in(item, &found)),
             Operator::Unspecified => false,
         }
     }

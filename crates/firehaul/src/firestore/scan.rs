@@ -194,9 +194,14 @@ impl Scanner for DocumentScan {
         let Source { plan, selection, .. } = &*self.0;
         let kept = selection.filters.iter().zip(&plan.conditions);
         let kept = kept.filter(|(_, condition)| condition.keeps_name_order());
-        (selection.order_by.is_empty() && selection.limit.is_none()).then(|| Selection {
+        let tested =
+            plan.conditions.iter().map(|condition| &condition.path).chain(&plan.ordered_by);
+        Some(Selection {
             filters: kept.map(|(text, _)| text.clone()).collect(),
-            select: plan.conditions.iter().map(|condition| condition.path.to_string()).collect(),
+            select: tested.map(ToString::to_string).collect(),
+            order_by: Vec::new(),
+            limit: None,
+            shallow: true,
             keys_only: false,
             ..selection.clone()
         })

@@ -18,7 +18,7 @@ use super::prepare::Preparer;
 use super::sink::{Opening, Sink, Target};
 use super::source::{JobSource, Replay};
 use super::{Checkpointing, Monitor, Options, SharedTransform};
-use crate::{Error, Summary};
+use crate::{Error, Scan, Summary};
 
 /// All that a job chooses.
 pub(crate) struct Parts<S, T> {
@@ -71,6 +71,7 @@ impl<S: JobSource, T: Target> Parts<S, T> {
             Error::usage(format!("cannot resume: the checkpoint is damaged ({cause})"))
         })?;
         let scan = source.scan(position.as_ref())?;
+        let by_key = scan.as_ref().map(Scan::apart).transpose()?;
 
         let dead_letters = Arc::new(DeadLetters::open(
             earlier.dead_letters.as_ref(),
@@ -95,8 +96,9 @@ impl<S: JobSource, T: Target> Parts<S, T> {
             journal: journal.clone(),
             dead_letters: dead_letters.clone(),
             inputs: source.files().iter().map(|file| file.input.to_string().into()).collect(),
-            scan: scan.clone(),
-            conflicts: effect.is_conditional.then_some(conflicts),
+            scan,
+            effect: &effect,
+            conflicts,
             interrupt: interrupt.clone(),
             options,
             monitor,
@@ -110,7 +112,7 @@ impl<S: JobSource, T: Target> Parts<S, T> {
         });
 
         let preparer =
-            Preparer::new(sink, transform, scan, effect, &earlier, journal.is_needed, monitor);
+            Preparer::new(sink, transform, by_key, effect, &earlier, journal.is_needed, monitor);
         let feed = Feed::new(source, preparer, journal);
         let result = running.drive(feed.run(position, earlier, lost), monitor).await;
         let result = running.end(result, feed.stop().await, monitor).await;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use super::checkpoint::{Entry, Saved};
-use super::disk::joined;
+use super::disk::{blocking, joined};
 use super::journal::{Journal, LazyPosition};
 use super::prepare::{Preparer, Ready, Reread};
 use super::sink::Sink;
@@ -67,6 +67,10 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
         earlier: Saved,
         mut conflicts: UnboundedReceiver<Conflict>,
     ) -> Result<(), Error> {
+        let position = match position {
+            Some(position) => Some(position),
+            None => self.begin().await?,
+        };
         // Version 1 of the checkpoint did not say when, and then any time will do.
         let any_time = SystemTime::UNIX_EPOCH..SystemTime::now();
         let window = earlier.ledger.doubtful_within.clone().unwrap_or(any_time);
@@ -106,6 +110,14 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
             }
         }
         Ok(())
+    }
+
+    /// Saves the position that the source starts from, if it has one.
+    async fn begin(&self) -> Result<Option<S::Position>, Error> {
+        let Some(position) = self.source.begin().await? else { return Ok(None) };
+        self.journal.start_at(serde_json::to_value(&position).map_err(Error::handler)?);
+        let sink = self.preparer.sink.clone();
+        blocking(move || sink.save()).await.map(|()| Some(position))
     }
 
     /// Ends the workers, and says whether one was stuck in the transform.

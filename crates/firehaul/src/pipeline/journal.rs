@@ -97,6 +97,14 @@ impl Journal {
         }))
     }
 
+    /// Has the next save give this as the position before the first record.
+    pub(super) fn start_at(&self, source: Value) {
+        if let Some(files) = &mut *self.files.lock() {
+            files.position = Some(Position { next: 0, source });
+            files.is_up_to_date = false;
+        }
+    }
+
     /// To be called just before the step's reservation is made.
     pub(super) fn add(&self, step: Step) {
         if self.is_needed {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::append::Mark;
 use super::dead_letters::DeadLetters;
 use super::journal::Journal;
-use super::{Monitor, Options, Progress, Region};
+use super::{Effect, Monitor, Options, Progress, Region};
 use crate::record::Record;
 use crate::store::{Model, Origin};
 use crate::write::{Refusal, Stamp};
@@ -47,8 +47,9 @@ pub(crate) struct Opening<'a> {
     pub(super) inputs: Vec<Arc<str>>,
     /// The scan that the records come from, if they do.
     pub(super) scan: Option<Scan>,
-    /// Present if each write holds only for the record as it was read. It takes those that lost a race.
-    pub(super) conflicts: Option<UnboundedSender<Conflict>>,
+    pub(super) effect: &'a Effect,
+    /// Takes the conditional writes that lost a race.
+    pub(super) conflicts: UnboundedSender<Conflict>,
     /// Cancelled when the job is interrupted or dropped.
     pub(super) interrupt: CancellationToken,
     pub(super) options: &'a Options,

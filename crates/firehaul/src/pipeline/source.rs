@@ -103,6 +103,11 @@ pub(crate) trait JobSource: Source {
         &[]
     }
 
+    /// The position to start from, if there is something that every run must agree on before any record is read.
+    fn begin(&self) -> impl Future<Output = Result<Option<Self::Position>, Error>> + Send {
+        async { Ok(None) }
+    }
+
     /// For [`Replay::ByKey`]: the scan that reads records again, for a job that has come to this position.
     fn scan(&self, _position: Option<&Self::Position>) -> Result<Option<Scan>, Error> {
         Ok(None)

@@ -30,8 +30,11 @@ impl Pace {
         address: &Address,
     ) -> Result<Arc<Self>, Error> {
         // The sizes of batches are for the store that is written, which may be another.
-        let qos = qos.build(&profile.with_any_batch())?;
-        Ok(Arc::new(Self {
+        Ok(Self::of(qos.build(&profile.with_any_batch())?, address))
+    }
+
+    pub(crate) fn of(qos: Qos, address: &Address) -> Arc<Self> {
+        Arc::new(Self {
             throttle: Mutex::new(ReadThrottle::new(qos.clone(), fastrand::u64(..), now())),
             slots: Arc::new(Semaphore::new(qos.max_parallelism())),
             qos,
@@ -39,7 +42,7 @@ impl Pace {
             recorder: Recorder::new(address, "read"),
             waits: Waits::default(),
             trouble: Mutex::new(Limit::Throttle),
-        }))
+        })
     }
 
     pub(crate) fn qos(&self) -> &Qos {

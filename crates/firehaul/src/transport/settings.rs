@@ -20,14 +20,14 @@ pub struct Settings {
     pub(crate) emulator: Option<String>,
     /// Whether `emulator` was taken from the environment.
     #[serde(skip)]
-    pub(super) is_from_environment: bool,
+    pub(crate) is_from_environment: bool,
     pub(crate) endpoint: Option<String>,
     #[serde(skip)]
     pub(crate) credentials: Option<Credentials>,
     pub(crate) app_profile: Option<String>,
     pub(crate) create_table: bool,
     #[serde(skip)]
-    pub(super) connector: Option<Connector>,
+    pub(crate) connector: Option<Connector>,
 }
 
 impl Settings {

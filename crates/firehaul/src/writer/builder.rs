@@ -39,6 +39,8 @@ pub(crate) struct JobSetup {
     pub(crate) earlier: Ledger,
     /// Hears of the ledger before anything is sent that the last one does not allow for.
     pub(crate) save: Option<Save>,
+    /// How many records that the saved ledger does not yet list may be sent.
+    pub(crate) lease: u64,
     pub(crate) can_resume: bool,
     /// Takes conflicts, which are then no failures. Each stays pending until its record is submitted again.
     pub(crate) conflicts: Option<UnboundedSender<Conflict>>,
@@ -122,7 +124,7 @@ impl WriterBuilder {
         let qos = self.check()?;
         let request_timeout = qos.request_timeout();
         let is_job = self.job.is_some();
-        let JobSetup { inputs, earlier, save, can_resume, conflicts } =
+        let JobSetup { inputs, earlier, save, lease, can_resume, conflicts } =
             self.job.unwrap_or_default();
         let mut state = State::new(qos, self.on_failure.is_none(), is_job, earlier);
         (state.can_resume, state.conflicts) = (can_resume, conflicts);
@@ -142,7 +144,7 @@ impl WriterBuilder {
             request_timeout,
             calls: Default::default(),
             repeats: Default::default(),
-            journal: save.map(|save| Journal::new(save, request_timeout, now())),
+            journal: save.map(|save| Journal::new(save, lease, request_timeout, now())),
             vetted: Default::default(),
             pacing: Pacing::new(recorder),
         };

@@ -15,8 +15,8 @@ use crate::Error;
 /// The most work that a crash can cost.
 const PERIOD: Duration = Duration::from_millis(250);
 
-/// How many writes may be read and sent on the strength of one save.
-const LEASE: u64 = 250_000;
+/// How many records may as a rule be read and sent on the strength of one save.
+pub(crate) const LEASE: u64 = 250_000;
 
 /// Time for a request to leave after it is spawned.
 const SLACK: Duration = Duration::from_secs(1);
@@ -26,6 +26,7 @@ pub(crate) type Save = Arc<dyn Fn(Ledger) -> Result<(), Error> + Send + Sync>;
 
 pub(super) struct Journal {
     save: Save,
+    lease: u64,
     request_timeout: Duration,
     expires: Instant,
     horizon: u64,
@@ -41,9 +42,10 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(save: Save, request_timeout: Duration, now: Instant) -> Self {
+    pub(super) fn new(save: Save, lease: u64, request_timeout: Duration, now: Instant) -> Self {
         Self {
             save,
+            lease,
             request_timeout,
             expires: now,
             horizon: 0,
@@ -92,7 +94,7 @@ impl Journal {
         (self.expires, self.is_stale) = (now + PERIOD, false);
         let last_deadline = self.expires + SLACK + self.request_timeout;
         let mut ledger = state.ledger(Some(last_deadline));
-        ledger.horizon = ledger.horizon.max(ledger.next + LEASE);
+        ledger.horizon = ledger.horizon.max(ledger.next + self.lease);
         self.horizon = ledger.horizon;
         self.conditional_keys.clear();
         for &(batch, sent) in &self.in_flight {

@@ -25,7 +25,7 @@ use serde::Serialize;
 pub(crate) use self::builder::JobSetup;
 pub use self::builder::WriterBuilder;
 pub(crate) use self::conflict::Conflict;
-pub(crate) use self::journal::Save;
+pub(crate) use self::journal::{LEASE, Save};
 pub(crate) use self::ledger::{FanOut, Ledger, Reservation};
 pub(crate) use self::numbers::{record_of, write_number};
 use self::state::{Shared, State};

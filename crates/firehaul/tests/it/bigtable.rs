@@ -155,6 +155,35 @@ async fn an_increment_that_lands_and_is_called_unavailable_counts_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_raw_entry_on_the_servers_clock_that_is_called_unavailable_is_in_doubt() {
+    let rig = Rig::start(Bigtable).await;
+    let moved = Fate::ApplyThenFail(Status::unavailable("moved"));
+    let calls = rig.first([Action::Entries(vec![(0, moved)])]);
+    let writer = rig.writer();
+    writer.write(raw("r", -1)).await.unwrap();
+    assert_eq!(run(writer, []).await, [0, 0, 1, 0]);
+    assert_eq!((calls.take().len(), cells(&rig, "r").len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_increment_says_when_it_was_first_sent_and_is_not_sent_after_its_token_expires() {
+    let rig = Rig::start(Bigtable).await;
+    let moved = || Fate::ApplyThenFail(Status::unavailable("moved"));
+    let calls = rig.script(move |_| Action::Entries(vec![(0, moved())]));
+    let (patient, before) = (qos().give_up_after(3600 * SECOND), SystemTime::now());
+    assert_eq!(run(rig.writer_with(patient), [Bigtable.add("a", 1)]).await, [0, 0, 1, 0]);
+    assert_eq!(rig.sum("a"), 1);
+
+    let calls = calls.take();
+    let [(first_sent, first), .., (last_sent, _)] = &calls[..] else { panic!("it was sent once") };
+    assert!((600 * SECOND..900 * SECOND).contains(&(*last_sent - *first_sent)));
+    let token = entries(first)[0].idempotency.clone().unwrap();
+    let start = SystemTime::try_from(token.start_time.unwrap()).unwrap();
+    assert!((before..SystemTime::now()).contains(&start));
+    assert!(calls.iter().all(|(_, call)| entries(call)[0].idempotency.as_ref() == Some(&token)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_that_breaks_keeps_its_statuses_and_leaves_the_rest_in_doubt() {
     for status in [
         Status::unavailable("cut"),

@@ -13,6 +13,8 @@ mod firestore;
 mod firestore_reads;
 mod firestore_scan;
 mod import;
+mod jobs;
+mod layers;
 mod limits;
 mod metrics;
 mod parquet;

@@ -65,8 +65,12 @@ fn copy(&Case(source, target, selection, snapshots, filter): &Case, trial: &mut 
     }
     // A write that landed unheard is not counted if its record has gone by the resume.
     if let Some(counts) = &outcome.counts {
+        // If a record changes while only some of its results are written, all are written again, and count again.
+        let has_changed = |key: &&String| outcome.history.0[source_key(key)].len() > 1;
+        let again =
+            copied.keys().filter(has_changed).filter(|_| filter == Filter::Multiplying).count();
         assert!(
-            (due..=copied.len() as u64).contains(&counts.written),
+            (due..=(copied.len() + again) as u64).contains(&counts.written),
             "{counts:?}, with {due} due and {} there",
             copied.len()
         );

@@ -68,6 +68,10 @@ fn update(&Case(kind, selection, others, snapshots): &Case, trial: &mut Trial) {
     for key in &doubts {
         let versions = &history.0[key];
         let can_be_in_doubt = match kind {
+            // History cannot be followed back past a time when the document was gone.
+            Kind::Firestore if versions.iter().any(|version| version.written.fields.is_none()) => {
+                true
+            }
             Kind::Firestore => snapshots == Snapshots::Expire && versions.len() > 1,
             Kind::Bigtable => versions
                 .windows(2)

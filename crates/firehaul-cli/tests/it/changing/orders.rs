@@ -175,3 +175,24 @@ fn a_verify_misses_no_document_though_the_order_changes() {
         ended.exits(0);
     });
 }
+
+#[test]
+fn a_listing_that_outlasts_its_snapshot_keeps_the_order_and_adds_no_subcollection() {
+    for_each(ORDERS, |order| {
+        let (scene, users) = filled();
+        scene.seed(USERS, [json!({"__name__": "k00000/notes/a", "rank": 0})]);
+        reverse(&users, COUNT, Snapshots::Last);
+        let mut reads = 0;
+        scene.sandbox.intercept(move |call| {
+            reads += usize::from(is_read(call));
+            if [3, 6].contains(&reads) {
+                users.expire_snapshots();
+            }
+            Action::Serve
+        });
+        scene.finish(&format!("export {USERS} out.jsonl {order}")).exits(0);
+        assert_has_first(&scene.records_in("out.jsonl"), COUNT);
+        let rank = |line: &str| crate::application::flatten(line).1["rank"].as_u64();
+        assert!(order.contains("where") || scene.read("out.jsonl").lines().is_sorted_by_key(rank));
+    });
+}

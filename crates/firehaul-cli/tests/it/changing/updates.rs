@@ -7,7 +7,7 @@ use serde_json::json;
 use tonic::Status;
 
 use super::{for_each, pairs, raise};
-use crate::application::{Store, last_id};
+use crate::application::{Store, key, last_id};
 use crate::process::{Stop, is_write, nth};
 use crate::support::{Ended, STORES, Scene, TABLE, USERS};
 
@@ -146,4 +146,22 @@ fn what_no_history_can_settle_is_reported_and_never_raised_twice() {
             assert!(fields["n"] == STEP + 1 || is_reported, "{key} has {fields}");
         }
     });
+}
+
+/// The scan's one stream then waits for room, and must not keep the second look from being taken.
+#[test]
+fn an_update_reads_a_document_again_while_its_scan_is_held_up() {
+    let scene = Scene::new();
+    let users = scene.store(USERS);
+    users.fill(3000, |_| json!({"n": 0, "padding": "x".repeat(2000)}));
+    let (racer, mut is_first_write) = (users.clone(), nth(1, is_write));
+    scene.sandbox.intercept(move |call| {
+        if is_first_write(call) {
+            racer.merge(&key(0), json!({"n": 10}));
+        }
+        Action::Serve
+    });
+    let update = format!("{} --max-parallelism 1 --buffer-max-count 100", raise(USERS));
+    scene.run(&update).exits(0);
+    assert_eq!(users.get(&key(0)).unwrap()["n"], 11);
 }

@@ -29,7 +29,9 @@ impl Rehearsal {
         let config = Config { discard: true, ..Config::default() };
         let sandbox = Sandbox::start(config).await.map_err(Error::file("the sandbox"))?;
         let (route, address) = (route_to(&address, settings)?, stand_in(address));
-        let target = Database::open_with(address, &settings.clone().emulator(sandbox.address()))?;
+        // A connector of the program's own would lead to the real store.
+        let settings = Settings { connector: None, ..settings.clone().emulator(sandbox.address()) };
+        let target = Database::open_with(address, &settings)?;
         let real = qos.build(&target.store().profile_on(&route))?;
         Ok(Self { sandbox, target, real, unpaced: qos.clone().ramp_up(false).rate(0.0) })
     }

@@ -15,7 +15,7 @@ use crate::pipeline::sink::{Item, Opening, PreparedChunk, Sink, Slot, Target};
 use crate::pipeline::{Monitor, Options, Progress, Region};
 use crate::store::{Content, Model, Prepared};
 use crate::write::{Refusal, Subject};
-use crate::writer::JobSetup;
+use crate::writer::{JobSetup, LEASE};
 use crate::{Code, Database, Error, Invalid, Rules, Status, Writer, WriterBuilder};
 
 /// Gives the cost of the real job from the number of records written. It keeps the sandbox running.
@@ -91,15 +91,17 @@ impl Target for OpenStore {
         if dead_letters.goes_on {
             builder = with_dead_letters(builder, dead_letters, ledger.written);
         }
-        let (is_conditional, saving) = (conflicts.is_some(), journal.clone());
+        let (is_conditional, saving) = (opening.effect.is_conditional, journal.clone());
         builder.job = Some(JobSetup {
             inputs,
             earlier: ledger,
             save: journal
                 .is_needed
                 .then(|| Arc::new(move |ledger| saving.save(ledger, Mark::default())) as _),
+            // A resumed scan would not find a deleted record again, and so would not count it.
+            lease: if opening.effect.deletes { 0 } else { LEASE },
             can_resume: journal.checkpoint.is_some(),
-            conflicts,
+            conflicts: is_conditional.then_some(conflicts),
         });
         let (is_connected, monitor) = (AtomicBool::new(false), monitor.clone());
         Ok(StoreSink {

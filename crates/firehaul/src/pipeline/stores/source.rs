@@ -31,8 +31,8 @@ type Chunks<'a> = BoxStream<'a, Result<Chunk<Position>, Error>>;
 pub(crate) struct Position {
     /// The time that the selection's `now` came to.
     snapshot: Option<Snapshot>,
-    /// What is left of each part.
-    parts: Vec<Option<Part>>,
+    /// What is left of each part, once there is a plan.
+    parts: Option<Vec<Option<Part>>>,
     /// Present for a query that is not in key order, where it stands in place of the parts.
     keys: Option<Keys>,
 }
@@ -76,29 +76,27 @@ impl StoreSource {
 }
 
 impl ScanSource {
-    async fn start(&self) -> Result<Chunks<'_>, Error> {
+    async fn start(&self, snapshot: Option<Snapshot>) -> Result<Chunks<'_>, Error> {
         let Scan { scanner, selection, .. } = &self.scan;
-        let keeps_keys = selection.at.is_none() && !scanner.is_in_key_order();
-        let now = match keeps_keys || selection.at == Some(Snapshot::Now) {
-            true => Some(Snapshot::At(scanner.now().await?)),
-            false => None,
-        };
-        let scan = now.map_or(Ok(self.scan.clone()), |now| self.scan.at(now))?;
-        let parts = scan.plan_all().await?;
-        if keeps_keys {
-            return self.read_keeping_keys(&scan, parts);
+        if selection.at.is_none() && !scanner.is_in_key_order() {
+            let scan = self.scan.at(Snapshot::At(scanner.now().await?))?;
+            return self.read_keeping_keys(&scan, scan.plan_all().await?);
         }
-        let parts = if self.scatters { scattered(parts) } else { parts };
-        Ok(self.read_parts(parts, now))
+        let parts = self.scan_at(snapshot)?.plan_all().await?;
+        Ok(self.read_parts(if self.scatters { scattered(parts) } else { parts }, snapshot))
     }
 
     fn read_parts(&self, parts: Vec<Part>, snapshot: Option<Snapshot>) -> Chunks<'static> {
-        let mut position =
-            Position { snapshot, parts: parts.iter().cloned().map(Some).collect(), keys: None };
-        let (plan, is_split) = (Chunk::new(Vec::new(), position.clone()), parts.len() > 1);
+        let position =
+            move |left: &Vec<_>| Position { snapshot, parts: Some(left.clone()), keys: None };
+        let mut left = Vec::from_iter(parts.iter().cloned().map(Some));
+        let plan = Chunk::new(Vec::new(), position(&left));
         let chunks = self.scan.read_all(parts).map_ok(move |(part, batch)| {
-            position.parts[part] = batch.rest;
-            Chunk { range: is_split.then_some(part), ..Chunk::of(batch.block, position.clone()) }
+            left[part] = batch.rest;
+            Chunk {
+                range: (left.len() > 1).then_some(part),
+                ..Chunk::of(batch.block, position(&left))
+            }
         });
         stream::iter([Ok(plan)]).chain(chunks).boxed()
     }
@@ -150,9 +148,14 @@ impl ScanSource {
         Ok(self.list.get_or_init(|| list.into()).clone())
     }
 
+    fn scan_at(&self, snapshot: Option<Snapshot>) -> Result<Scan, Error> {
+        snapshot.map_or(Ok(self.scan.clone()), |snapshot| self.scan.at(snapshot))
+    }
+
+    /// A checkpoint of version 1 has the time only in its parts.
     fn snapshot_at(&self, position: &Position) -> Option<Snapshot> {
-        let of_parts =
-            position.parts.iter().flatten().find_map(|part| self.scan.scanner.snapshot_of(part));
+        let mut parts = position.parts.iter().flatten().flatten();
+        let of_parts = parts.find_map(|part| self.scan.scanner.snapshot_of(part));
         of_parts.map(Snapshot::At).or(position.snapshot)
     }
 }
@@ -161,17 +164,18 @@ impl Source for ScanSource {
     type Position = Position;
 
     fn read(&self, from: Option<Position>) -> Chunks<'_> {
+        let position = from.unwrap_or_default();
+        let snapshot = self.snapshot_at(&position);
         let chunks = async move {
-            match from {
-                None => self.start().await,
-                Some(Position { keys: Some(keys), .. }) => {
+            match (position.keys, position.parts) {
+                (Some(keys), _) => {
                     self.open_list(keys)?;
                     self.read_listed().await
                 }
-                Some(position) => {
-                    let snapshot = self.snapshot_at(&position);
-                    Ok(self.read_parts(position.parts.into_iter().flatten().collect(), snapshot))
+                (None, Some(left)) => {
+                    Ok(self.read_parts(left.into_iter().flatten().collect(), snapshot))
                 }
+                (None, None) => self.start(snapshot).await,
             }
         };
         chunks.try_flatten_stream().boxed()
@@ -187,9 +191,16 @@ impl JobSource for ScanSource {
         vec![self.region.clone()]
     }
 
+    async fn begin(&self) -> Result<Option<Position>, Error> {
+        if self.scan.selection.at != Some(Snapshot::Now) {
+            return Ok(None);
+        }
+        let snapshot = Some(Snapshot::At(self.scan.scanner.now().await?));
+        Ok(Some(Position { snapshot, ..Position::default() }))
+    }
+
     fn scan(&self, position: Option<&Position>) -> Result<Option<Scan>, Error> {
-        let snapshot = position.and_then(|position| self.snapshot_at(position));
-        snapshot.map_or(Ok(self.scan.clone()), |snapshot| self.scan.at(snapshot)).map(Some)
+        self.scan_at(position.and_then(|position| self.snapshot_at(position))).map(Some)
     }
 
     fn keep_beside(&mut self, checkpoint: &Path) {
