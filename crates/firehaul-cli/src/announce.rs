@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use firehaul::job::{Billable, Forecast, Input, Job, Report, StoreSource, StoreTarget};
+use firehaul::job::{Billable, Forecast, Job, Location, Report, StoreSource, StoreTarget};
 use firehaul::{Failure, Selection};
 
 use crate::console::Console;
@@ -18,13 +18,13 @@ impl Console {
         match job {
             Job::Import(job) => {
                 self.announce(format_args!("Importing into {}", job.to));
-                if job.from.inputs.contains(&Input::Stdin) {
+                if job.from.inputs.contains(&Location::Standard) {
                     self.prompt_for("records");
                 }
             }
             Job::Export(job) => self.announce(format_args!("Exporting from {}", job.from)),
             Job::Convert(job) => {
-                self.announce(format_args!("Converting {} to {}", job.from, job.to.output))
+                self.announce(format_args!("Converting {} to {}", job.from, job.to))
             }
             Job::Copy(job) => self.announce(format_args!("Copying {} to {}", job.from, job.to)),
             Job::Update(job) => self.announce_in_place("Updating", &job.from, job.rehearse),

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use firehaul::Error;
-use firehaul::job::Input;
+use firehaul::job::Location;
 
 use crate::words::shell_word;
 
@@ -18,9 +18,9 @@ pub(crate) fn is_address(argument: impl AsRef<OsStr>) -> bool {
 }
 
 /// An argument that could have been an address, as an input.
-pub(crate) fn file_or_mistake(argument: &str) -> Result<Input, Error> {
-    match Input::from(PathBuf::from(argument)) {
-        Input::File(path) if matches!(path.try_exists(), Ok(false)) => {
+pub(crate) fn file_or_mistake(argument: &str) -> Result<Location, Error> {
+    match Location::from(PathBuf::from(argument)) {
+        Location::File(path) if matches!(path.try_exists(), Ok(false)) => {
             let cause =
                 "there is no such file, and an address starts with firestore:// or bigtable://";
             Err(Error::file(path)(io::Error::new(io::ErrorKind::NotFound, cause)))

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use firehaul::job::{self, Convert, Job, Output};
+use firehaul::job::{self, Convert, Job, Location};
 use firehaul::{Decimal, Error, Filter, Format, FormatOptions, Selection};
 
 use crate::ends::{file_or_mistake, is_address, misfit};
@@ -61,12 +61,12 @@ impl Export {
     }
 
     fn job(&self) -> Result<Job, Error> {
-        let output = Output::from(&self.file);
+        let output = Location::from(&self.file);
         if is_address(&self.file) {
             let rule = "one address comes first, and then a file";
             return Err(misfit(rule, &self.address, &self.file));
         }
-        if self.flags.job.json && output == Output::Stdout {
+        if self.flags.job.json && output == Location::Standard {
             return Err(Error::usage(
                 "--json would mix the summary with the records; name an output file",
             ));
@@ -74,7 +74,7 @@ impl Export {
         if is_address(&self.address) { self.export(output) } else { self.conversion(output) }
     }
 
-    fn export(&self, output: Output) -> Result<Job, Error> {
+    fn export(&self, output: Location) -> Result<Job, Error> {
         if self.conversion != ConversionFlags::default() {
             return Err(Error::usage(
                 "--from-format and the --to- flags are for converting a file; give --format, --delimiter and so on",
@@ -87,7 +87,7 @@ impl Export {
         self.flags.job.connect(export)
     }
 
-    fn conversion(&self, output: Output) -> Result<Job, Error> {
+    fn conversion(&self, output: Location) -> Result<Job, Error> {
         if self.selection != Selection::default() {
             return Err(Error::usage(format!(
                 "{} is not an address, and a file is converted whole; leave out the flags that select, or pick with --jq",

@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use firehaul::job::{
-    Checkpointing, FileSource, FileTarget, Input, Job, Options, Output, StoreSource,
-};
+use firehaul::job::{Checkpointing, FileSource, FileTarget, Job, Location, Options, StoreSource};
 use firehaul::{
     Database, Error, FormatOptions, OptionRef, QosBuilder, Selection, Settings, Snapshot,
     Suggestion,
@@ -144,14 +142,14 @@ impl JobFlags {
         job.into().connect_with(&self.connection.settings()).resolved()
     }
 
-    pub(crate) fn file_source(&self, inputs: Vec<Input>, format: FormatOptions) -> FileSource {
+    pub(crate) fn file_source(&self, inputs: Vec<Location>, format: FormatOptions) -> FileSource {
         let mut source = FileSource::new(inputs);
         source.format = format;
         source.storage = self.storage();
         source
     }
 
-    pub(crate) fn file_target(&self, output: Output, format: FormatOptions) -> FileTarget {
+    pub(crate) fn file_target(&self, output: Location, format: FormatOptions) -> FileTarget {
         let mut target = FileTarget::new(output);
         target.format = format;
         target.storage = self.storage();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use firehaul::job::{self, Input, Job, StoreTarget};
+use firehaul::job::{self, Job, Location, StoreTarget};
 use firehaul::{Error, Filter, FormatOptions, Rules, Settings};
 
 use crate::ends::{is_address, misfit};
@@ -60,7 +60,7 @@ impl Import {
 
         let flags = &self.flags.write.job;
         let source =
-            flags.file_source(files.iter().map(Input::from).collect(), self.formats.clone());
+            flags.file_source(files.iter().map(Location::from).collect(), self.formats.clone());
         let mut import = job::Import::new(source, target);
         import.transform = self.jq.clone().map(Into::into);
         import.rules = self.rules.clone();

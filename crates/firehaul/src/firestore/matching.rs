@@ -161,7 +161,7 @@ fn order(left: &Value<'_>, right: &Value<'_>, root: &str) -> Ordering {
         (Value::Map(left), Value::Map(right)) => {
             let has_later =
                 |fields: &Fields<'_>, name: &str| fields.clone().any(|field| field.key() > name);
-            let compared = pairs(left.clone(), right.clone()).map(|pair| match pair {
+            let mut compared = pairs(left.clone(), right.clone()).map(|pair| match pair {
                 (_, Some(left), Some(right)) => values(left, right),
                 // The side that lacks this name has a greater one in its place, or has ended.
                 (name, Some(_), None) => {
@@ -179,7 +179,7 @@ fn order(left: &Value<'_>, right: &Value<'_>, root: &str) -> Ordering {
                     }
                 }
             });
-            { compared }.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+            compared.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         }
         _ => Ordering::Equal,
     }

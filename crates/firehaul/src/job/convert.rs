@@ -63,8 +63,9 @@ impl Convert {
     }
 
     fn share_csv(&mut self, shared: CsvOptions, inputs: &[&Path]) {
-        let (from, to, output) =
-            (&mut self.from.format, &mut self.to.format, self.to.output.name());
+        let from = &mut self.from.format;
+        let to = &mut self.to.format;
+        let output = self.to.output.name();
         let Some(input) = inputs.iter().find(|input| from.is_csv(input)) else {
             return to.csv = to.csv.clone().or(shared);
         };

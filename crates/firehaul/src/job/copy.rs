@@ -37,8 +37,9 @@ impl Copy {
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Report, Error> {
-        let (from, to, selection) =
-            (&self.from.address, self.to.address.clone(), &self.from.selection);
+        let from = &self.from.address;
+        let to = self.to.address.clone();
+        let selection = &self.from.selection;
         let refuse = |why: Message| Error::Usage(message!("cannot copy {from} to {to}: {}", why));
         if selection.keys_only {
             return Err(refuse("keys with no data would blank the target's records".into()));

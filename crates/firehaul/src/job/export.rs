@@ -32,7 +32,8 @@ impl Export {
     }
 
     pub(super) async fn run(self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
-        let (description, source) = (describe(&self), self.from.open(options, monitor)?);
+        let description = describe(&self);
+        let source = self.from.open(options, monitor)?;
         let target = self.to.check(monitor)?;
         Parts::new(description, source, self.transform, target)
             .run(options, monitor)

@@ -37,7 +37,7 @@ pub use self::import::Import;
 pub use self::update::Update;
 pub use self::verify::{Difference, Side, Verified, Verify};
 use crate::database::has_app_profiles;
-pub use crate::pipeline::files::{FileSource, FileTarget, Input, Output};
+pub use crate::pipeline::files::{FileSource, FileTarget, Location};
 pub use crate::pipeline::monitor::{Monitor, Progress};
 pub use crate::pipeline::options::{Checkpointing, Options};
 #[cfg(feature = "rehearse")]

@@ -44,8 +44,8 @@ impl<S: Source> Pipeline<S> {
         monitor: &Monitor,
     ) -> Result<Summary, Error> {
         let to = to.resolved()?;
-        let (description, target) =
-            (self.describe(&to), to.open(self.rules.clone(), options).await?);
+        let description = self.describe(&to);
+        let target = to.open(self.rules.clone(), options).await?;
         Ok(Parts::new(description, Own(self.name, self.source), self.transform, target)
             .run(options, monitor)
             .await?

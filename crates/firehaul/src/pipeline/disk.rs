@@ -12,8 +12,8 @@ use crate::Error;
 
 /// A path that means the same from any folder.
 pub(super) fn resolve(path: &Path) -> PathBuf {
-    let (folder, name) =
-        (path.parent().map(|folder| Path::new(".").join(folder)), path.file_name());
+    let folder = path.parent().map(|folder| Path::new(".").join(folder));
+    let name = path.file_name();
     let resolved =
         fs::canonicalize(path).ok().or_else(|| Some(fs::canonicalize(folder?).ok()?.join(name?)));
     resolved.unwrap_or_else(|| path.into())

@@ -133,12 +133,12 @@ impl<S: JobSource, T: Target> Parts<S, T> {
         ];
         let own = Vec::from_iter(own.into_iter().filter_map(|(role, path)| Some((role, path?))));
         for (index, (role, path)) in own.iter().enumerate() {
-            let others =
+            let mut others =
                 own[index + 1..].iter().map(|(_, other)| other.clone()).chain(self.target.file());
             let is_input = |path: &Path| {
                 self.source.files().iter().any(|Located { input, .. }| input.is(path))
             };
-            if { others }.any(|other| resolve(&other) == resolve(path)) {
+            if others.any(|other| resolve(&other) == resolve(path)) {
                 return Err(Error::usage(format!("the {role} needs a regular file of its own")));
             } else if path.is_file() && is_input(path) {
                 return Err(Error::usage(format!(
@@ -240,7 +240,8 @@ impl<K: Sink> Running<K> {
         }
         // If this fails too, the last checkpoint stands, and is as safe to resume from as after a crash.
         let _ = self.save().await;
-        let (sink, can_resume) = (self.sink.clone(), monitor.checkpoint().is_some());
+        let sink = self.sink.clone();
+        let can_resume = monitor.checkpoint().is_some();
         blocking(move || sink.release(can_resume)).await;
         Err(error)
     }

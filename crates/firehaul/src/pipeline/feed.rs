@@ -100,7 +100,10 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
                 },
             }
         }
-        while self.preparer.effect.is_conditional {
+        if !self.preparer.effect.is_conditional {
+            return Ok(());
+        }
+        loop {
             while !waiting.is_empty() {
                 self.retry(waiting.split_off(waiting.len().saturating_sub(KEYS_AT_ONCE))).await?;
             }
@@ -109,7 +112,6 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
                 flushed = self.preparer.sink.flush() => return flushed,
             }
         }
-        Ok(())
     }
 
     /// Saves the position that the source starts from, if it has one.
@@ -241,8 +243,9 @@ fn gather<K: Sink>(
 ) -> impl Stream<Item = Result<Vec<Ready<K>>, Error>> {
     stream::try_unfold(chunks.fuse(), async |mut chunks| {
         let Some(first) = chunks.try_next().await? else { return Ok(None) };
-        let (mut bytes, mut group, deadline) =
-            (first.size(), vec![first], Instant::now() + GATHERING_TIME);
+        let mut bytes = first.size();
+        let mut group = vec![first];
+        let deadline = Instant::now() + GATHERING_TIME;
         while K::IS_REMOTE
             && group[0].chunk.range.is_some()
             && bytes < GATHERED_BYTES

@@ -131,7 +131,8 @@ impl Journal {
                     .concat();
             backup.add(&lines)?;
         }
-        let (steps, mut entries) = (Vec::from_iter(self.steps.lock().drain(..count)), Vec::new());
+        let steps = Vec::from_iter(self.steps.lock().drain(..count));
+        let mut entries = Vec::new();
         for step in steps {
             entries.extend(
                 step.entries

@@ -115,7 +115,8 @@ impl<O: Outlet> Sink for LocalSink<O> {
             Item::Failed(refusal) => refusal,
             Item::Skipped | Item::AlreadyWritten => return into.skipped += 1,
         };
-        let (index, place) = (record_of(slot.stamp.serial), slot.origin.place(&self.inputs));
+        let index = record_of(slot.stamp.serial);
+        let place = slot.origin.place(&self.inputs);
         into.failures.push(Failure {
             index,
             place,
@@ -159,8 +160,8 @@ impl<O: Outlet> Sink for LocalSink<O> {
     }
 
     fn progress(&self) -> Progress {
-        let (state, pace) =
-            (self.shared.state.lock(), self.shared.scan.as_ref().map(|scan| &scan.pace));
+        let state = self.shared.state.lock();
+        let pace = self.shared.scan.as_ref().map(|scan| &scan.pace);
         let mut summary = state.ledger.summary();
         summary.read += u64::from(state.has_stopped);
         summary.failed += u64::from(state.has_stopped);

@@ -95,8 +95,9 @@ impl<K: Sink> Preparer<K> {
     /// Prepares a chunk whose first record has this number. It leaves out what an earlier run finished.
     pub(super) fn chunk<P>(&self, chunk: Chunk<P>, first: u64) -> Result<Ready<K>, Error> {
         let micros = chunk.time.map_or(self.stamp.micros, Stamp::micros_of);
-        let (mut builder, mut next) =
-            (Builder::new(self, Stamp { micros, ..self.stamp }, chunk.count() as usize), first);
+        let mut builder =
+            Builder::new(self, Stamp { micros, ..self.stamp }, chunk.count() as usize);
+        let mut next = first;
         for (input, block) in &chunk.blocks {
             if !self.earlier.wants(next..next + block.count()) {
                 next += block.count();

@@ -67,13 +67,15 @@ pub(super) fn compare(
     Listener(listener): &Listener,
     stop: &CancellationToken,
 ) -> Result<Verified, Error> {
-    let (mut sides, mut counts) = (sides.map(Iterator::peekable), Verified::default());
+    let mut sides = sides.map(Iterator::peekable);
+    let mut counts = Verified::default();
     while let Some(key) = next_key(&mut sides).map_err(no_room)? {
         if counts.read % 1024 == 0 && stop.is_cancelled() {
             return Err(Error::Interrupted);
         }
         let [mut first, mut second] = sides.each_mut().map(|side| values(side, &key));
-        let (comparison, key) = (model.compare(&mut first, &mut second), || model.key_text(&key));
+        let comparison = model.compare(&mut first, &mut second);
+        let key = || model.key_text(&key);
         drop((first, second));
         // A side that broke off may have had more for this key.
         next_error(&mut sides).map_err(no_room)?;

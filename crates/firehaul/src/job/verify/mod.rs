@@ -245,8 +245,8 @@ impl Comparison {
             sorted[index] = Some(self.sort(index, &file).await?);
         }
         let Some(model) = self.model.get().cloned() else { return Ok(Verified::default()) };
-        let (sides, listener) =
-            (sorted.map(|side| side.expect("each side is sorted")), job.on_difference.clone());
+        let sides = sorted.map(|side| side.expect("each side is sorted"));
+        let listener = job.on_difference.clone();
         let stop = self.monitor.interrupt.child_token();
         let _stop_if_dropped = stop.clone().drop_guard();
         blocking(move || merge::compare(sides, &*model, &listener, &stop)).await
@@ -262,10 +262,11 @@ impl Comparison {
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
         private.recursive(true).create(folder).map_err(Error::file(folder))?;
-        let (file, checkpoint) =
-            (folder.join(format!("{index}.jsonl.zst")), folder.join(format!("{index}.json")));
+        let file = folder.join(format!("{index}.jsonl.zst"));
+        let checkpoint = folder.join(format!("{index}.json"));
         if !file.exists() {
-            let (resume, checkpoint) = (checkpoint.exists(), Checkpointing::File(checkpoint));
+            let resume = checkpoint.exists();
+            let checkpoint = Checkpointing::File(checkpoint);
             let export = Export::new(
                 store.clone(),
                 FileTarget { format: FormatOptions::spool(), ..FileTarget::new(&file) },
@@ -278,7 +279,9 @@ impl Comparison {
     }
 
     async fn sort(&self, index: usize, files: &FileSource) -> Result<Entries, Error> {
-        let (model, rules, monitor) = (self.model.clone(), self.rules.clone(), &self.sorts[index]);
+        let model = self.model.clone();
+        let rules = self.rules.clone();
+        let monitor = &self.sorts[index];
         let source = files.locate(None, &self.options, monitor).await?;
         let source = source.bound_for(model.get().map(|model| model.destination()), rules.clone());
         let entry = move |record: &Record| {

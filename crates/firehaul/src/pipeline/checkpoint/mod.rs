@@ -154,8 +154,8 @@ impl Checkpoint {
     pub(crate) fn rewrite(&mut self, saved: &Saved) -> Result<(), Error> {
         self.list_if_hazardous(saved);
         let header = Header { firehaul_checkpoint: VERSION, identity: &self.identity };
-        let (text, draft) =
-            ([line(&header), line(saved)].concat(), self.path.with_added_extension("firehaul-new"));
+        let text = [line(&header), line(saved)].concat();
+        let draft = self.path.with_added_extension("firehaul-new");
         let write = || {
             let mut file = File::create(&draft)?;
             file.write_all(&text)?;

@@ -169,7 +169,8 @@ fn backup_mark(path: &Value, mark: &Value) -> Mark {
         return Mark::default();
     };
     let tail = || {
-        let (mut file, mut tail) = (File::open(path)?, vec![0; len.min(4096) as usize]);
+        let mut file = File::open(path)?;
+        let mut tail = vec![0; len.min(4096) as usize];
         file.seek(SeekFrom::Start(len - tail.len() as u64))?;
         file.read_exact(&mut tail).map(|()| siphasher::sip::SipHasher13::new().hash(&tail))
     };

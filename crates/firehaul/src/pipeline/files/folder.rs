@@ -13,8 +13,8 @@ const NAMED: usize = 5;
 /// Everything under a local folder that is no folder itself, by its path from there. A hidden folder stands for what
 /// is in it.
 pub(super) fn walk(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let (mut entries, mut files) =
-        (walkdir::WalkDir::new(folder).follow_links(true).min_depth(1).into_iter(), Vec::new());
+    let mut entries = walkdir::WalkDir::new(folder).follow_links(true).min_depth(1).into_iter();
+    let mut files = Vec::new();
     while let Some(entry) = entries.next() {
         let path = match entry {
             Ok(entry) if !entry.file_type().is_dir() => entry.into_path(),

@@ -1,69 +1,19 @@
 //! The files that a job is given, and those that they come to.
 
-use std::fmt;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use same_file::Handle;
-use serde::{Deserialize, Serialize, Serializer};
 
 use super::unchanged::Fingerprint;
-use super::{FileSource, URL_PREFIX, folder, naming, remote};
+use super::{FileSource, Location, folder, naming, remote};
 use crate::Error;
 use crate::format::Content;
 use crate::pipeline::disk::absolute;
 use crate::pipeline::{Monitor, Options};
 
-/// Where records come from.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "PathBuf")]
-#[non_exhaustive]
-pub enum Input {
-    /// A file, compressed if its name ends in `.gz` or `.zst`; a folder of them; or a named pipe.
-    File(PathBuf),
-    /// An object or a folder in Cloud Storage, as `gs://BUCKET/NAME`. It needs the `gcs` feature.
-    Url(String),
-    /// Standard input.
-    Stdin,
-}
-
-/// `-` is standard input, and what starts with `gs://` is a URL.
-impl<P: AsRef<Path>> From<P> for Input {
-    fn from(path: P) -> Self {
-        match path.as_ref().to_str() {
-            Some("-") => Self::Stdin,
-            Some(url) if url.starts_with(URL_PREFIX) => Self::Url(url.into()),
-            _ => Self::File(path.as_ref().into()),
-        }
-    }
-}
-
-impl fmt::Display for Input {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name().display().fmt(f)
-    }
-}
-
-/// As a name that means the same from any folder.
-impl Serialize for Input {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::File(path) => absolute(path).serialize(serializer),
-            _ => serializer.collect_str(self),
-        }
-    }
-}
-
-impl Input {
-    pub(crate) fn name(&self) -> &Path {
-        match self {
-            Self::File(path) => path,
-            Self::Url(url) => Path::new(url),
-            Self::Stdin => Path::new("-"),
-        }
-    }
-
+impl Location {
     /// The files that it comes to. A folder's leave out the places in `own`, which the job itself writes.
     pub(super) async fn locate(
         &self,
@@ -84,8 +34,8 @@ impl Input {
                 naming::check_input(path, &end.format).map(|()| vec![located])
             }
             Self::Url(url) => remote::locate(url, end, own, options, monitor).await,
-            Self::Stdin => {
-                Ok(vec![Located { input: Self::Stdin, fingerprint: None, remote: None }])
+            Self::Standard => {
+                Ok(vec![Located { input: Self::Standard, fingerprint: None, remote: None }])
             }
         }
     }
@@ -94,7 +44,7 @@ impl Input {
         let own = match self {
             Self::File(path) if path.is_file() => Handle::from_path(path),
             Self::File(_) | Self::Url(_) => return false,
-            Self::Stdin => Handle::stdin(),
+            Self::Standard => Handle::stdin(),
         };
         matches!((own, Handle::from_path(other)), (Ok(own), Ok(other)) if own == other)
     }
@@ -102,7 +52,7 @@ impl Input {
 
 /// An input that is known to be there.
 pub(crate) struct Located {
-    pub(crate) input: Input,
+    pub(crate) input: Location,
     /// A stream has none.
     pub(super) fingerprint: Option<Fingerprint>,
     /// The content of an object in a bucket.
@@ -120,6 +70,6 @@ impl Located {
             }
         };
         let fingerprint = inspect().map_err(Error::file(path))?;
-        Ok(Self { input: Input::File(path.into()), fingerprint, remote: None })
+        Ok(Self { input: Location::File(path.into()), fingerprint, remote: None })
     }
 }

@@ -3,6 +3,7 @@
 mod draft;
 mod folder;
 mod input;
+mod location;
 mod naming;
 mod output;
 #[cfg_attr(not(feature = "gcs"), path = "no_remote.rs")]
@@ -14,14 +15,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::input::Input;
 pub(crate) use self::input::Located;
+pub use self::location::Location;
 pub(crate) use self::naming::check_csv;
-pub use self::output::Output;
 pub(super) use self::unchanged::fingerprints;
 use crate::{FormatOptions, Settings};
-
-const URL_PREFIX: &str = "gs://";
 
 /// Files that a job reads, in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +27,7 @@ const URL_PREFIX: &str = "gs://";
 #[non_exhaustive]
 pub struct FileSource {
     /// The files, folders and URLs.
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<Location>,
     /// How they are read.
     #[serde(default)]
     pub format: FormatOptions,
@@ -41,7 +39,7 @@ pub struct FileSource {
 
 impl FileSource {
     /// These inputs, each in the format that its name gives.
-    pub fn new(inputs: impl IntoIterator<Item = impl Into<Input>>) -> Self {
+    pub fn new(inputs: impl IntoIterator<Item = impl Into<Location>>) -> Self {
         let inputs = inputs.into_iter().map(Into::into).collect();
         Self { inputs, format: FormatOptions::default(), storage: Settings::default() }
     }
@@ -49,7 +47,7 @@ impl FileSource {
 
 impl fmt::Display for FileSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Vec::from_iter(self.inputs.iter().map(Input::to_string)).join(", "))
+        f.write_str(&Vec::from_iter(self.inputs.iter().map(Location::to_string)).join(", "))
     }
 }
 
@@ -59,7 +57,7 @@ impl fmt::Display for FileSource {
 #[non_exhaustive]
 pub struct FileTarget {
     /// The file or URL.
-    pub output: Output,
+    pub output: Location,
     /// How it is written.
     #[serde(default)]
     pub format: FormatOptions,
@@ -70,11 +68,20 @@ pub struct FileTarget {
 
 impl FileTarget {
     /// This output, in the format that its name gives.
-    pub fn new(output: impl Into<Output>) -> Self {
+    pub fn new(output: impl Into<Location>) -> Self {
         Self {
             output: output.into(),
             format: FormatOptions::default(),
             storage: Settings::default(),
+        }
+    }
+}
+
+impl fmt::Display for FileTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.output {
+            Location::Standard => f.write_str("standard output"),
+            named => named.fmt(f),
         }
     }
 }

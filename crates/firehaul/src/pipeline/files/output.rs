@@ -1,80 +1,22 @@
 //! The file or stream that a job writes, in its format.
 
-use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize, Serializer};
-
 use super::draft::Draft;
-use super::{FileTarget, URL_PREFIX, naming, remote};
+use super::{FileTarget, Location, naming, remote};
 use crate::Error;
 use crate::format::compression::{Compression, Frame};
 use crate::format::{Convert, Spool, Writing};
 use crate::pipeline::append::Mark;
-use crate::pipeline::disk::{absolute, resolve};
+use crate::pipeline::disk::resolve;
 use crate::pipeline::local_sink::{LocalSink, Outlet};
 use crate::pipeline::sink::{Opening, Target};
 use crate::pipeline::{Monitor, Region};
 
-/// Where records go.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "PathBuf")]
-#[non_exhaustive]
-pub enum Output {
-    /// A file, compressed if its name ends in `.gz` or `.zst`; or a named pipe or a device.
-    File(PathBuf),
-    /// An object in Cloud Storage, as `gs://BUCKET/NAME`. It needs the `gcs` feature.
-    Url(String),
-    /// Standard output.
-    Stdout,
-}
-
-/// `-` is standard output, and what starts with `gs://` is a URL.
-impl<P: AsRef<Path>> From<P> for Output {
-    fn from(path: P) -> Self {
-        match path.as_ref().to_str() {
-            Some("-") => Self::Stdout,
-            Some(url) if url.starts_with(URL_PREFIX) => Self::Url(url.into()),
-            _ => Self::File(path.as_ref().into()),
-        }
-    }
-}
-
-impl fmt::Display for Output {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stdout => f.write_str("standard output"),
-            _ => self.name().display().fmt(f),
-        }
-    }
-}
-
-/// As a name that means the same from any folder.
-impl Serialize for Output {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.absolute().serialize(serializer)
-    }
-}
-
-impl Output {
-    pub(super) fn absolute(&self) -> String {
-        match self {
-            Self::File(path) => absolute(path),
-            _ => self.name().display().to_string(),
-        }
-    }
-
-    pub(crate) fn name(&self) -> &Path {
-        match self {
-            Self::File(path) => path,
-            Self::Url(url) => Path::new(url),
-            Self::Stdout => Path::new("-"),
-        }
-    }
-
+impl Location {
     /// The real place of a local file that is no stream.
     fn place(&self) -> Result<Option<PathBuf>, Error> {
         let Self::File(path) = self else { return Ok(None) };
@@ -95,7 +37,7 @@ impl Output {
     }
 
     fn error(&self, cause: io::Error) -> Error {
-        if *self == Self::Stdout { Error::stdout(cause) } else { Error::file(self.name())(cause) }
+        if *self == Self::Standard { Error::stdout(cause) } else { Error::file(self.name())(cause) }
     }
 }
 
@@ -112,7 +54,7 @@ impl FileTarget {
         let writing = self.format.writing(name).ok_or_else(|| {
             Error::usage(format!(
                 "{} would be in a format that firehaul only reads; choose another",
-                self.output
+                self
             ))
         })?;
         naming::check_csv([name], &self.format)?;
@@ -126,7 +68,7 @@ impl Target for CheckedFile {
 
     fn region(&self) -> Result<Region, &'static str> {
         match (&self.end.output, &self.place) {
-            (Output::File(_) | Output::Stdout, None) => Err("an export to a stream"),
+            (Location::File(_) | Location::Standard, None) => Err("an export to a stream"),
             (output, _) => Ok(Region::whole(output.absolute())),
         }
     }
@@ -139,22 +81,23 @@ impl Target for CheckedFile {
         let Self { end: FileTarget { output, format, storage }, place, writing } = self;
         let Opening { options, monitor, output: kept, .. } = opening;
         let destination = match (&output, place) {
-            (Output::Url(url), _) => {
+            (Location::Url(url), _) => {
                 let upload = remote::prepare_upload(url, &storage, &opening).await?;
                 Destination::File(Draft::for_upload(url, upload, options, kept)?)
             }
             (_, Some(place)) => Destination::File(Draft::open(place, options.overwrite, kept)?),
-            (Output::File(path), None) => Destination::Stream(
+            (Location::File(path), None) => Destination::Stream(
                 File::options().append(true).open(path).map_err(Error::file(path))?.into(),
             ),
-            (Output::Stdout, None) => Destination::Stdout,
+            (Location::Standard, None) => Destination::Stdout,
         };
         let spool = |convert| {
             let file = match &destination {
                 Destination::File(draft) => draft.file.file.clone(),
                 _ => Spool::temporary()?,
             };
-            let (on_note, interrupt) = (monitor.note_listener(), opening.interrupt.clone());
+            let on_note = monitor.note_listener();
+            let interrupt = opening.interrupt.clone();
             Ok((Spool { file, options: format, on_note, interrupt }, convert))
         };
         let conversion =
@@ -171,7 +114,7 @@ impl Target for CheckedFile {
 
 /// An output that is being written.
 pub(crate) struct OutputFile {
-    output: Output,
+    output: Location,
     destination: Destination,
     /// For a format that is made at the end.
     conversion: Option<(Spool, Convert)>,

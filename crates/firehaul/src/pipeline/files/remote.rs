@@ -10,8 +10,9 @@ use firehaul_qos::Profile;
 use futures::{StreamExt, TryStreamExt};
 
 use super::draft::{Upload, exists};
+use super::location::URL_PREFIX;
 use super::unchanged::Fingerprint;
-use super::{FileSource, Input, Located, URL_PREFIX, folder};
+use super::{FileSource, Located, Location, folder};
 use crate::format::compression::Compression;
 use crate::format::{Content, Stream};
 use crate::pipeline::sink::Opening;
@@ -47,8 +48,8 @@ impl Name {
             return Err(Error::usage(format!("{url} is not of the form gs://BUCKET/NAME")));
         }
         let patience = options.qos.build(&Profile::default().with_any_batch())?.give_up_after();
-        let (root, bucket) =
-            (format!("{URL_PREFIX}{bucket}"), Bucket::open(bucket, storage, patience)?);
+        let root = format!("{URL_PREFIX}{bucket}");
+        let bucket = Bucket::open(bucket, storage, patience)?;
         monitor.note(format!("{url} is on {}", bucket.route));
         Ok(Self { bucket, root, name: name.into() })
     }
@@ -65,7 +66,7 @@ impl Name {
         let url = self.url();
         let found = self.bucket.find(&self.name).await.map_err(Error::file(&url))?;
         Ok(found.map(|object| Located {
-            input: Input::Url(url.clone()),
+            input: Location::Url(url.clone()),
             fingerprint: Some(Fingerprint {
                 place: url.clone(),
                 bytes: object.size,
@@ -166,7 +167,8 @@ pub(super) async fn prepare_upload(
     storage: &Settings,
     &Opening { options, monitor, ref interrupt, .. }: &Opening<'_>,
 ) -> Result<Upload, Error> {
-    let (given, overwrite) = (Name::open(url, storage, options, monitor)?, options.overwrite);
+    let given = Name::open(url, storage, options, monitor)?;
+    let overwrite = options.overwrite;
     let is_taken = !given.is_folder() && given.clone().locate().await?.is_some();
     let first_inside = async { given.bucket.list(&given.name)?.try_next().await };
     let has_files = first_inside.await.map_err(Error::file(url))?.is_some();

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::unchanged::{Checksum, LocalFile};
-use super::{FileSource, Input, Located, Output};
+use super::{FileSource, Located, Location};
 use crate::format::{Content, Destination, InputFile, Stream};
 use crate::pipeline::disk::absolute;
 use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
@@ -37,11 +37,11 @@ impl FileSource {
     /// Finds the files. The job's own, its `output` among them, are left out of the folders that they lie in.
     pub(crate) async fn locate(
         &self,
-        output: Option<&Output>,
+        output: Option<&Location>,
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Files, Error> {
-        let mut own = Vec::from_iter(output.map(Output::absolute));
+        let mut own = Vec::from_iter(output.map(Location::absolute));
         own.extend(options.dead_letter.as_deref().map(absolute));
         if let Checkpointing::File(path) = &options.checkpoint {
             own.push(absolute(path));
@@ -74,7 +74,7 @@ impl Files {
     }
 
     fn open_local(&self, index: usize, checksum: Checksum) -> io::Result<Option<Arc<LocalFile>>> {
-        let Located { input: Input::File(path), fingerprint: Some(fingerprint), .. } =
+        let Located { input: Location::File(path), fingerprint: Some(fingerprint), .. } =
             &self.files[index]
         else {
             return Ok(None);
@@ -197,9 +197,10 @@ impl<'a> Cutter<'a> {
     }
 
     fn cut(&mut self, index: usize, file: &Located) -> io::Result<()> {
-        let (local, share) =
-            (self.files.open_local(index, self.checksum)?, Arc::new(Mutex::new(0.0)));
-        let (size, reported) = (file.fingerprint.as_ref().map(|print| print.bytes), share.clone());
+        let local = self.files.open_local(index, self.checksum)?;
+        let share = Arc::new(Mutex::new(0.0));
+        let size = file.fingerprint.as_ref().map(|print| print.bytes);
+        let reported = share.clone();
         let content = local.clone().map(|local| local as _).or(file.remote.clone());
         let input = InputFile {
             content: content.unwrap_or_else(|| Arc::new(Pipe(file.input.clone()))),
@@ -262,7 +263,7 @@ impl<'a> Cutter<'a> {
 }
 
 /// Standard input, or a named pipe.
-struct Pipe(Input);
+struct Pipe(Location);
 
 impl Content for Pipe {
     fn name(&self) -> &Path {
@@ -271,7 +272,7 @@ impl Content for Pipe {
 
     fn open(&self) -> io::Result<Stream> {
         Ok(match &self.0 {
-            Input::Stdin => Box::new(io::stdin()),
+            Location::Standard => Box::new(io::stdin()),
             named => Box::new(File::open(named.name())?),
         })
     }

@@ -42,7 +42,7 @@ pub(in crate::pipeline) fn fingerprints(files: &[Located]) -> Vec<(String, Value
     let list = |list| ("list of inputs".to_owned(), list);
     match prints.len() {
         0 => Vec::new(),
-        ..=NAMED_FILES => {
+        1..=NAMED_FILES => {
             let each = prints.iter().map(|print| (format!("input {}", print.place), json!(print)));
             [list(json!(places))].into_iter().chain(each).collect()
         }

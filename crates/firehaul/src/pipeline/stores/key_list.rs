@@ -67,15 +67,15 @@ impl KeyList {
         };
         scan.list_keys(add).await?;
         sorted.map_err(no_room)?;
-        let (list, room) = (
-            self.clone(),
-            scan.selection.limit.map_or(u64::MAX, |limit| limit.saturating_sub(taken)),
-        );
+        let list = self.clone();
+        let room = scan.selection.limit.map_or(u64::MAX, |limit| limit.saturating_sub(taken));
         blocking(move || list.add_untaken(by_key, room as usize)).await
     }
 
     fn sort_taken(&self) -> Result<(Sorter, u64), Error> {
-        let (mut sorter, mut count, mut keys) = (Sorter::default(), 0, self.reader(0)?);
+        let mut sorter = Sorter::default();
+        let mut count = 0;
+        let mut keys = self.reader(0)?;
         while let Some(key) = read_item(&mut keys).map_err(Error::file(&self.file.name))? {
             sorter.push(&key, &[]).map_err(no_room)?;
             count += 1;

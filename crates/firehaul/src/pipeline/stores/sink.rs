@@ -91,7 +91,8 @@ impl Target for OpenStore {
         if dead_letters.goes_on {
             builder = with_dead_letters(builder, dead_letters, ledger.written);
         }
-        let (is_conditional, saving) = (opening.effect.is_conditional, journal.clone());
+        let is_conditional = opening.effect.is_conditional;
+        let saving = journal.clone();
         builder.job = Some(JobSetup {
             inputs,
             earlier: ledger,

@@ -120,7 +120,8 @@ impl ScanSource {
 
     /// Reads the records of the keys that have yet to be taken, once they have been listed.
     async fn read_listed(&self) -> Result<Chunks<'static>, Error> {
-        let (list, scan) = (self.list.get().expect("it is open").clone(), self.scan.clone());
+        let list = self.list.get().expect("it is open").clone();
+        let scan = self.scan.clone();
         if !list.is_listed() {
             self.monitor.note("Listing the query's keys, to find the records that are left.");
             list.list_the_rest(&scan).await?;
