@@ -105,9 +105,12 @@ def circumstances(jobs: Jobs, name: str, records: int) -> Iterator[tuple[str, li
         files = partial(jobs.command, "import", few, folder)
         yield "import of files of ten records", [files, both(jobs, "import", few)[1]]
         # Firestore takes a document once in a request, and so one at a time.
-        few = records if jobs.shape.is_table else records // 32
+        few = records if jobs.shape.is_bigtable else records // 32
         hot = shapes_inputs.write(jobs.folder / "hot.jsonl", jobs.shape.lines(few, keys=1))
-        yield "import to one key", [partial(jobs.command, "import", few, hot, jobs.shape.is_table)]
+        yield (
+            "import to one key",
+            [partial(jobs.command, "import", few, hot, jobs.shape.is_bigtable)],
+        )
     if name in ("orders", "900-kb", "rows"):
         with jobs.latency(100):
             for verb in VERBS:

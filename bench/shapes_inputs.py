@@ -74,7 +74,7 @@ class Shape:
     batch: int = 500  # the most that fit in one request to the real service
 
     @property
-    def is_table(self) -> bool:
+    def is_bigtable(self) -> bool:
         return self.address == BIGTABLE
 
     @cached_property
@@ -89,7 +89,7 @@ class Shape:
 
     def lines(self, count: int, keys: int = 2**80) -> Iterator[str]:
         """JSON lines under this many keys, in scattered order."""
-        field, bodies = "__key__" if self.is_table else "__name__", self.bodies
+        field, bodies = "__key__" if self.is_bigtable else "__name__", self.bodies
         stride = random.Random(0).getrandbits(80) | 1
         for index in range(count):
             yield f'{{"{field}":"k{index * stride % keys:020x}",{bodies[index % len(bodies)]}\n'

@@ -79,10 +79,10 @@ class Jobs:
             return Cost(records, *self.bench.run(command))
 
     def command(self, verb: str, records: int, file: Path, may_merge: bool = False) -> Cost:
-        address, is_table = self.shape.address, self.shape.is_table
+        address, is_bigtable = self.shape.address, self.shape.is_bigtable
         # The plain peer gives each cell's value and no timestamp, as this flag does.
-        latest = ["--latest"] if is_table else []
-        change = '.cf.seen = "yes"' if is_table else ".seen = true"
+        latest = ["--latest"] if is_bigtable else []
+        change = '.cf.seen = "yes"' if is_bigtable else ".seen = true"
         arguments: dict[str, Command] = {
             "import": ["import", file, address],
             "export": ["export", address, file, *latest, "--overwrite"],
@@ -95,7 +95,7 @@ class Jobs:
         return self.run(verb, records, [FIREHAUL, *arguments[verb]], may_merge)
 
     def peer(self, verb: str, records: int, file: Path) -> Cost:
-        job = f"{'bt' if self.shape.is_table else 'fs'}-{verb}"
+        job = f"{'bt' if self.shape.is_bigtable else 'fs'}-{verb}"
         return self.run(verb, records, [RELEASE / "bench-peer", job, file])
 
     def library(self, verb: str, records: int) -> Cost:

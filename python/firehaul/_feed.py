@@ -13,7 +13,7 @@ Key = str | int | bytes
 _STRIDE = 256
 
 
-def is_table(records: Any) -> bool:
+def is_frame(records: Any) -> bool:
     # A scan's records need not be held all at once, as its table must.
     return hasattr(type(records), "__arrow_c_stream__") and not isinstance(records, Scan)
 
@@ -23,7 +23,7 @@ def steps(raw: _native.RawWriter, records: Any) -> Iterator[_native.Pending | No
     if isinstance(records, Mapping | str | bytes):
         kind = type(records).__name__
         raise UsageError(f"expected an iterable of records or a table, not one {kind}")
-    if is_table(records):
+    if is_frame(records):
         rows = _native.RawRows(records)
         yield from iter(lambda: raw.write_rows(rows), None)
         return

@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 
 class Permit:
-    """Leave to make one call. It holds a slot until it is released, or its `with` block ends."""
+    """Permission to make one call. Releasing it, or ending its `with` block, frees its slot."""
 
     def __init__(self, raw: _native.RawPermit) -> None:
         self._raw = raw

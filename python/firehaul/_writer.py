@@ -11,7 +11,7 @@ from collections.abc import AsyncIterable, Callable
 from typing import Any, Self, Unpack
 
 from firehaul import _native
-from firehaul._feed import Feed, Key, is_table, steps
+from firehaul._feed import Feed, Key, is_frame, steps
 from firehaul._options import Keywords, WriteOptions
 from firehaul._outcomes import FailedWritesError, FirehaulError, Summary, UsageError, WriteFailure
 from firehaul._waiting import wait, wait_async
@@ -269,7 +269,7 @@ def write(
 
     The keywords are those of `Writer`.
     """
-    kind = _TableWriter if is_table(records) and on_failure is None else Writer
+    kind = _TableWriter if is_frame(records) and on_failure is None else Writer
     with kind(
         address, on_failure=on_failure, allow_unsafe=allow_unsafe, rehearse=rehearse, **options
     ) as writer:

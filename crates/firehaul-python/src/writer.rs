@@ -50,7 +50,7 @@ struct Core {
 
 /// Some of a bundle's writes.
 #[derive(Default)]
-struct Tally {
+struct WriteSet {
     indexes: Vec<Range<u64>>,
     count: u64,
     bytes: u64,
@@ -60,14 +60,14 @@ struct Tally {
 #[derive(Default)]
 struct Unreported {
     /// Those that a flush waits for. Another thread may go on writing meanwhile.
-    flushing: Tally,
-    later: Tally,
+    flushing: WriteSet,
+    later: WriteSet,
 }
 
 impl Unreported {
     /// Gives the indexes to wait for.
     fn begin_flush(&mut self) -> Vec<Range<u64>> {
-        let Tally { indexes, count, bytes } = std::mem::take(&mut self.later);
+        let WriteSet { indexes, count, bytes } = std::mem::take(&mut self.later);
         self.flushing.indexes.extend(indexes);
         self.flushing.count += count;
         self.flushing.bytes += bytes;
@@ -134,12 +134,12 @@ impl Feed {
         let size = slot.as_ref().map_or(0, Prepared::size);
         let index = ready!(self.core.writer.poll_write(cx, slot))?;
         if let Some(mut unreported) = self.unreported.as_ref().map(Mutex::lock) {
-            let tally = &mut unreported.later;
-            tally.count += 1;
-            tally.bytes += size as u64;
-            match tally.indexes.last_mut() {
+            let writes = &mut unreported.later;
+            writes.count += 1;
+            writes.bytes += size as u64;
+            match writes.indexes.last_mut() {
                 Some(last) if last.end == index => last.end += 1,
-                _ => tally.indexes.push(index..index + 1),
+                _ => writes.indexes.push(index..index + 1),
             }
         }
         Poll::Ready(Ok(()))
@@ -363,10 +363,14 @@ impl RawWriter {
     fn settle<'py>(&self, py: Python<'py>) -> PyResult<(u64, u64, Bound<'py, PyList>)> {
         let feed = self.0.get()?;
         let flushed = |writes: &Mutex<Unreported>| std::mem::take(&mut writes.lock().flushing);
-        let tally = feed.unreported.as_ref().map(flushed).unwrap_or_default();
-        let failed = feed.core.take_failures(&tally.indexes);
+        let writes = feed.unreported.as_ref().map(flushed).unwrap_or_default();
+        let failed = feed.core.take_failures(&writes.indexes);
         let failed_bytes: u64 = failed.iter().map(|failure| failure.size() as u64).sum();
-        Ok((tally.count - failed.len() as u64, tally.bytes - failed_bytes, failures(py, &failed)?))
+        Ok((
+            writes.count - failed.len() as u64,
+            writes.bytes - failed_bytes,
+            failures(py, &failed)?,
+        ))
     }
 
     fn summary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

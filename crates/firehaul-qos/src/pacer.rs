@@ -29,7 +29,7 @@ impl Pacer {
         Self { rate, next: None }
     }
 
-    /// Books `n` units and says when they may go, which is never before `now`.
+    /// Reserves `n` units and says when they may go, which is never before `now`.
     pub fn reserve(&mut self, now: Instant, n: u64) -> Instant {
         if self.rate > 0.0 {
             let start = self.next.filter(|&next| next + LATENESS >= now).unwrap_or(now);

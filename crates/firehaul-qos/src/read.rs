@@ -115,7 +115,7 @@ impl ReadThrottle {
             .then(|| now + backoff.after_setback(retry.setbacks))
     }
 
-    /// Books `records` against the `rate` option, and says when they may be handed on.
+    /// Counts `records` against the `rate` option, and says when they may be handed on.
     pub fn deliver(&mut self, now: Instant, records: u64) -> Instant {
         self.records.reserve(now, records)
     }

@@ -6,7 +6,7 @@ use firehaul_qos::{BatchId, Engine, Outcome, Reply, Safety, Verdict, Verdicts, W
 
 use crate::clock::Clock;
 use crate::score::Sheet;
-use crate::service::{Answer, Failure, Fate, Service};
+use crate::service::{Answer, EntryResult, Failure, Service};
 use crate::source::{POLL_SECONDS, Source};
 use crate::{Scenario, Score};
 
@@ -110,9 +110,9 @@ impl Run<'_> {
     ) {
         let sent = engine.entries(batch).map(Iterator::count).sum();
         let verdict = |fate| match fate {
-            Fate::Applied => Verdict::Applied,
-            Fate::Refused => Verdict::Refused(()),
-            Fate::Aborted => Verdict::Aborted(()),
+            EntryResult::Applied => Verdict::Applied,
+            EntryResult::Refused => Verdict::Refused(()),
+            EntryResult::Aborted => Verdict::Aborted(()),
         };
         let verdicts = match answer.fates {
             Ok(fates) => Verdicts::Each(fates.into_iter().map(verdict).collect()),

@@ -10,7 +10,7 @@ use crate::scenario::{Overload, within};
 const HINT_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum EntryResult {
     Applied,
     Refused,
     Aborted,
@@ -26,7 +26,7 @@ pub(crate) enum Failure {
 
 pub(crate) struct Answer {
     pub(crate) latency: f64,
-    pub(crate) fates: Result<Vec<Fate>, Failure>,
+    pub(crate) fates: Result<Vec<EntryResult>, Failure>,
     pub(crate) hint: Option<RateHint>,
 }
 
@@ -92,7 +92,7 @@ impl<'a> Service<'a> {
         }
 
         let fates: Vec<_> = entries.iter().map(|&hot_key| self.fate(now, hot_key)).collect();
-        let applied = fates.iter().filter(|&&fate| fate == Fate::Applied).count() as f64;
+        let applied = fates.iter().filter(|&&fate| fate == EntryResult::Applied).count() as f64;
         let mut latency = (scenario.latency + scenario.latency_per_write * applied) * noise;
         if scenario.overload == Overload::Queue {
             let start = self.queue_ends.max(now);
@@ -109,18 +109,18 @@ impl<'a> Service<'a> {
         Answer { latency, fates: Ok(fates), hint }
     }
 
-    fn fate(&mut self, now: f64, hot_key: Option<usize>) -> Fate {
+    fn fate(&mut self, now: f64, hot_key: Option<usize>) -> EntryResult {
         if self.chance(self.scenario.aborted) {
-            return Fate::Aborted;
+            return EntryResult::Aborted;
         }
         let is_key_busy = hot_key.is_some_and(|key| now < self.hot_keys_busy_until[key]);
         if is_key_busy || self.refuses_at_random(now, self.scenario.refused) || !self.take_token() {
-            return Fate::Refused;
+            return EntryResult::Refused;
         }
         if let (Some(key), Some(hot)) = (hot_key, self.scenario.hot_keys) {
             self.hot_keys_busy_until[key] = now + 1.0 / hot.capacity;
         }
-        Fate::Applied
+        EntryResult::Applied
     }
 
     fn take_token(&mut self) -> bool {

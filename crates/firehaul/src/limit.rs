@@ -37,7 +37,7 @@ pub struct RateLimiter {
     slots: Arc<Semaphore>,
 }
 
-/// Leave to make one call. It holds one of the [`RateLimiter`]'s slots until it is dropped.
+/// Permission to make one call. Dropping it frees its slot in the [`RateLimiter`].
 #[derive(Debug)]
 #[must_use = "the slot is given back at once"]
 pub struct Permit {

@@ -5,7 +5,7 @@
 //!
 //! Writers that share a capacity could mistake each other for such a background, and then keep the
 //! service overloaded between them. But their overload comes and goes, and a background does not:
-//! one lull too long for chance disproves it. Every belief also fades until it is proved again.
+//! one lull too long for chance disproves it. Every estimate also fades until it is proved again.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -23,7 +23,7 @@ const REFUSALS: f64 = 8.0;
 const FADING: f64 = 0.0001;
 
 #[derive(Clone, Copy, Debug)]
-struct Belief {
+struct Estimate {
     since: Instant,
     share: f64,
     is_by_request: bool,
@@ -31,7 +31,7 @@ struct Belief {
 
 /// Halvings in a row that saw about the same share.
 #[derive(Clone, Copy, Debug, Default)]
-struct Fall {
+struct RateDrop {
     from: f64,
     halvings: u32,
     counts: Counts,
@@ -39,23 +39,23 @@ struct Fall {
 
 #[derive(Debug, Default)]
 pub(super) struct Background {
-    belief: Option<Belief>,
+    estimate: Option<Estimate>,
     /// The replies since the last refusal.
     lull: Counts,
     /// The rate that the present halving started from, the replies since, and their longest lull.
     top: f64,
     halving: Counts,
     longest_lull: Counts,
-    fall: Fall,
+    rate_drop: RateDrop,
 }
 
 impl Background {
     /// The share of writes that is refused whatever the load.
     pub(super) fn share(&self, now: Instant) -> f64 {
-        let fade = |belief: Belief| {
-            belief.share - FADING * now.saturating_duration_since(belief.since).as_secs_f64()
+        let fade = |estimate: Estimate| {
+            estimate.share - FADING * now.saturating_duration_since(estimate.since).as_secs_f64()
         };
-        self.belief.map_or(0.0, fade).max(0.0)
+        self.estimate.map_or(0.0, fade).max(0.0)
     }
 
     pub(super) fn on_answer(&mut self, reply: Counts) {
@@ -68,15 +68,17 @@ impl Background {
         if self.lull.replies > self.longest_lull.replies {
             self.longest_lull = self.lull;
         }
-        self.belief.take_if(|belief| disproves(self.lull, belief.share, belief.is_by_request));
+        self.estimate
+            .take_if(|estimate| disproves(self.lull, estimate.share, estimate.is_by_request));
     }
 
     /// The rate was cut. If that showed cuts to be of no use, returns the rate before them.
     pub(super) fn on_cut(&mut self, now: Instant, from: f64, to: f64) -> Option<f64> {
         if from > 1.25 * self.top {
-            // At a low rate, chance alone lets it rise that far. Only a recovery ends the fall.
-            let fall = if from < self.fall.from { self.fall } else { Fall::default() };
-            *self = Self { belief: self.belief, top: from, fall, ..Self::default() };
+            // At a low rate, chance alone lets it rise that far. Only a recovery ends the drop.
+            let rate_drop =
+                if from < self.rate_drop.from { self.rate_drop } else { RateDrop::default() };
+            *self = Self { estimate: self.estimate, top: from, rate_drop, ..Self::default() };
         }
         // At the floor the rate can fall no further, which proves as much.
         if (to > self.top / 2.0 && to < from) || self.halving.refusals < REFUSALS {
@@ -86,29 +88,29 @@ impl Background {
         let halving = std::mem::take(&mut self.halving);
         let (seen, is_by_request) = (halving.share(), halving.is_by_request());
         if disproves(std::mem::take(&mut self.longest_lull), seen, is_by_request) {
-            self.fall = Fall::default();
+            self.rate_drop = RateDrop::default();
             return None;
         }
         // A few refusals measure a share only roughly, and a refused request counts as one.
         let samples = if is_by_request { halving.refusals } else { halving.refused };
         let leeway = (3.5 / samples.sqrt()).max(0.5);
         let agrees_with = |share: f64| (seen / share).ln().abs() < leeway;
-        if !agrees_with(self.fall.counts.share()) {
-            self.fall = Fall { from: top, ..Fall::default() };
+        if !agrees_with(self.rate_drop.counts.share()) {
+            self.rate_drop = RateDrop { from: top, ..RateDrop::default() };
         }
-        self.fall.halvings += 1;
-        self.fall.counts += halving;
+        self.rate_drop.halvings += 1;
+        self.rate_drop.counts += halving;
 
-        let over_fall = self.fall.counts.share();
-        let share = match self.belief {
-            _ if self.fall.halvings >= 3 && LARGE.contains(&over_fall) => over_fall,
+        let over_drop = self.rate_drop.counts.share();
+        let share = match self.estimate {
+            _ if self.rate_drop.halvings >= 3 && LARGE.contains(&over_drop) => over_drop,
             Some(faded) if agrees_with(faded.share) => faded.share.min(seen),
-            _ if self.fall.halvings >= 2 && SMALL.contains(&over_fall) => over_fall,
+            _ if self.rate_drop.halvings >= 2 && SMALL.contains(&over_drop) => over_drop,
             _ => return None,
         };
         (share > self.share(now) + 0.005).then(|| {
-            self.belief = Some(Belief { since: now, share, is_by_request });
-            self.fall.from
+            self.estimate = Some(Estimate { since: now, share, is_by_request });
+            self.rate_drop.from
         })
     }
 }

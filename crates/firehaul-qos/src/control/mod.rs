@@ -53,7 +53,7 @@ pub(crate) struct Ticket {
 
 /// A reply, reduced to what it says about the service.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct ReplySummary {
     /// Entries that the service worked on, whatever it decided.
     pub(crate) served: usize,
     pub(crate) applied_writes: usize,
@@ -155,35 +155,35 @@ impl Controller {
         &mut self,
         now: Instant,
         ticket: Ticket,
-        tally: Tally,
+        summary: ReplySummary,
         backoff: Backoff,
     ) {
         self.requests -= 1;
         self.entries -= ticket.entries;
         self.probing &= ticket.entries > 0;
-        if tally.answered {
+        if summary.answered {
             self.breaker.on_answer(ticket.number);
         }
-        if tally.silent {
+        if summary.silent {
             self.breaker.on_silence(now, ticket.number, backoff);
         }
         if ticket.entries == 0 {
             return;
         }
-        if tally.timed_out {
+        if summary.timed_out {
             self.window.on_timeout(now, ticket.sent);
         }
-        if !tally.answered {
+        if !summary.answered {
             return;
         }
         self.breaker.on_work_done();
-        self.throttle.on_answer(now, ticket.sent, tally.applied_writes, tally.refused_writes);
+        self.throttle.on_answer(now, ticket.sent, summary.applied_writes, summary.refused_writes);
         let mut sample = Sample {
-            applied: tally.applied_writes as u64,
-            refused: tally.refused_writes as u64,
+            applied: summary.applied_writes as u64,
+            refused: summary.refused_writes as u64,
             ..Sample::default()
         };
-        if tally.served > 0 {
+        if summary.served > 0 {
             let took = now.saturating_duration_since(ticket.sent);
             let latency = self.latency.map_or(took, |latency| (latency * 7 + took) / 8);
             self.latency = Some(latency);
@@ -192,11 +192,11 @@ impl Controller {
             self.window.on_served(
                 now,
                 ticket.sent,
-                tally.served,
+                summary.served,
                 took.min(latency),
                 ticket.filled_window,
             );
-            self.flow.on_answer(now, tally.hint, self.throttle.offered());
+            self.flow.on_answer(now, summary.hint, self.throttle.offered());
         }
         self.samples.add(now, sample);
     }

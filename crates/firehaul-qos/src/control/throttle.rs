@@ -1,8 +1,9 @@
 //! Learns the service's capacity from its refusals.
 //!
 //! There is no pace until refusals come. Then the rate is cut to just under what was accepted, and
-//! regrows along a cubic: quickly back to that peak, slowly across it, and ever faster beyond it.
-//! So it spends most of its time at the capacity, and still finds a larger one within seconds.
+//! regrows along a cubic, as TCP's window does in RFC 9438: quickly back to that peak, slowly across
+//! it, and ever faster beyond it. So it spends most of its time at the capacity, and still finds a
+//! larger one within seconds.
 
 use std::time::{Duration, Instant};
 
@@ -23,15 +24,15 @@ const EPISODE: Duration = Duration::from_millis(60);
 const FLOOD: f64 = 200.0;
 /// How long after its first cut the throttle probes at its settled, slowest pace.
 const SETTLING: Duration = Duration::from_secs(80);
-/// The shortest time in which the rate doubles above the peak, and on the way to `hurry_to`.
+/// The shortest time in which the rate doubles above the peak, and on the way to `recovery_rate`.
 const DOUBLING: f64 = 0.5;
-const HURRYING: f64 = 0.1;
+const RECOVERY_DOUBLING: f64 = 0.1;
 /// Where along the curve growth takes off, and where it is as fast as it gets.
-const BRISK: f64 = 0.8;
-const STEEP: f64 = 2.5;
+const FAST_PROBE_START: f64 = 0.8;
+const FAST_PROBE_END: f64 = 2.5;
 /// Where refusals too few for a cut send the curve back to, so that a lucky writer does not race
 /// ahead and crowd out those it shares with.
-const GENTLE: f64 = 0.45;
+const SLOW_PROBE_POINT: f64 = 0.45;
 
 #[derive(Debug)]
 pub(crate) struct Throttle {
@@ -41,8 +42,8 @@ pub(crate) struct Throttle {
     seconds_to_peak: f64,
     /// The place on the curve: -1 after a cut, and 0 at the peak.
     progress: f64,
-    /// The rate to hurry back to, after cuts that had nothing to do with capacity.
-    hurry_to: f64,
+    /// The rate to return to quickly, after cuts that had nothing to do with capacity.
+    recovery_rate: f64,
     first_cut: Option<Instant>,
     cut_at: Instant,
     bound_until: Instant,
@@ -60,7 +61,7 @@ impl Throttle {
             rate: None,
             seconds_to_peak: 1.0,
             progress: 0.0,
-            hurry_to: 0.0,
+            recovery_rate: 0.0,
             first_cut: None,
             cut_at: now,
             bound_until: now,
@@ -115,7 +116,7 @@ impl Throttle {
                 return self.cut(now, counts);
             }
             if refused > 0 && background == 0.0 {
-                self.progress = self.progress.min(GENTLE);
+                self.progress = self.progress.min(SLOW_PROBE_POINT);
             }
             self.episode = Some((since, counts));
         }
@@ -148,14 +149,14 @@ impl Throttle {
         self.seconds_to_peak = seconds_to_peak(peak, age);
         // An unpaced burst or an unchecked deep cut gives only a rough peak, which is not worth dwelling on.
         self.progress = match self.rate {
-            None => STEEP,
-            Some(_) if is_deep && taken == 0.0 => BRISK,
+            None => FAST_PROBE_END,
+            Some(_) if is_deep && taken == 0.0 => FAST_PROBE_START,
             Some(_) => -1.0,
         };
-        self.hurry_to =
-            if counts.accepted > 0.0 { CUT * taken } else { self.hurry_to.max(rate / 2.0) };
+        self.recovery_rate =
+            if counts.accepted > 0.0 { CUT * taken } else { self.recovery_rate.max(rate / 2.0) };
         if let Some(before) = self.background.on_cut(now, rate, cut) {
-            (self.progress, self.hurry_to) = (STEEP, before);
+            (self.progress, self.recovery_rate) = (FAST_PROBE_END, before);
         }
         (self.rate, self.cut_at) = (Some(cut), now);
     }
@@ -165,14 +166,15 @@ impl Throttle {
         let Some(rate) = self.rate else { return };
         let seconds = accepted / rate;
         let step = seconds / self.seconds_to_peak;
-        let curve = |x: f64| -CUT.ln() * (x.powi(3) + 10.0 * (x - BRISK).max(0.0).powi(3));
+        let curve =
+            |x: f64| -CUT.ln() * (x.powi(3) + 10.0 * (x - FAST_PROBE_START).max(0.0).powi(3));
         let along_curve = curve(self.progress + step) - curve(self.progress);
-        self.progress = (self.progress + step).min(STEEP);
+        self.progress = (self.progress + step).min(FAST_PROBE_END);
         // Doubling takes at least two round trips, or news of overload would come too late.
         let doubling =
             |least: f64| 2f64.ln() * (seconds / least.max(2.0 * latency.as_secs_f64())).min(1.0);
-        let growth = match rate < self.hurry_to {
-            true => doubling(HURRYING),
+        let growth = match rate < self.recovery_rate {
+            true => doubling(RECOVERY_DOUBLING),
             false => along_curve.min(doubling(DOUBLING)),
         };
         self.rate = Some(rate * growth.exp());

@@ -30,7 +30,7 @@ pub struct BatchId {
     index: usize,
 }
 
-struct Flight {
+struct InFlightBatch {
     heads: Vec<Id>,
     writes: usize,
     ticket: Ticket,
@@ -75,7 +75,7 @@ pub struct Engine<W, E> {
     rng: fastrand::Rng,
     controller: Controller,
     buffer: Buffer<W, E>,
-    flights: Slab<Flight>,
+    flights: Slab<InFlightBatch>,
     spare_heads: Vec<Vec<Id>>,
     /// Parts of requests that were refused for their content. The last goes next, by itself.
     halves: Vec<Vec<Id>>,
@@ -90,6 +90,15 @@ pub struct Engine<W, E> {
     retries: u64,
     refused: u64,
     throttled: Throttled,
+}
+
+impl<W, E> std::fmt::Debug for Engine<W, E> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Engine")
+            .field("qos", &self.qos)
+            .field("writes_in_flight", &self.writes_in_flight)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<W: Write, E: Clone> Engine<W, E> {
@@ -184,7 +193,7 @@ impl<W: Write, E: Clone> Engine<W, E> {
         let ticket = self.controller.on_sent(now, heads.len(), writes);
         Some(BatchId {
             number: ticket.number,
-            index: self.flights.insert(Flight { heads, writes, ticket }),
+            index: self.flights.insert(InFlightBatch { heads, writes, ticket }),
         })
     }
 

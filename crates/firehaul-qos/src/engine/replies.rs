@@ -5,16 +5,16 @@ use std::time::Instant;
 use super::buffer::{History, Id, Node, unsent};
 use super::{BatchId, Engine};
 use crate::backoff::Backoff;
-use crate::control::Tally;
+use crate::control::ReplySummary;
 use crate::{Halt, Outcome, Reply, Safety, Verdict, Verdicts, Write};
 
 /// One reply, while its verdicts are being carried out.
-struct Hearing<E> {
+struct ReplyHandler<E> {
     now: Instant,
     deadline: Instant,
     backoff: Backoff,
     is_alone: bool,
-    tally: Tally,
+    summary: ReplySummary,
     suspects: Vec<Id>,
     setback: Option<E>,
     halt: Option<Halt<E>>,
@@ -29,45 +29,45 @@ impl<W: Write, E: Clone> Engine<W, E> {
         self.now = now;
         let mut flight = self.flights.remove(self.index(batch));
         self.writes_in_flight -= flight.writes;
-        let mut hearing = Hearing {
+        let mut handler = ReplyHandler {
             now,
             deadline: flight.ticket.sent + self.qos.request_timeout(),
             backoff: Backoff::draw(&self.qos, &mut self.rng, reply.retry_after),
             is_alone: flight.heads.len() == 1,
-            tally: Tally { hint: reply.rate_hint, ..Tally::default() },
+            summary: ReplySummary { hint: reply.rate_hint, ..ReplySummary::default() },
             suspects: Vec::new(),
             setback: None,
             halt: None,
         };
         match &reply.verdicts {
             Verdicts::All(verdict) => {
-                hearing.note(verdict);
+                handler.note(verdict);
                 for &head in &flight.heads {
-                    self.carry_out(&mut hearing, head, verdict);
+                    self.carry_out(&mut handler, head, verdict);
                 }
             }
             Verdicts::Each(verdicts) => {
                 assert_eq!(verdicts.len(), flight.heads.len(), "one verdict for each entry");
-                hearing.tally.answered = verdicts.is_empty();
+                handler.summary.answered = verdicts.is_empty();
                 for (&head, verdict) in flight.heads.iter().zip(verdicts) {
-                    hearing.note(verdict);
-                    self.carry_out(&mut hearing, head, verdict);
+                    handler.note(verdict);
+                    self.carry_out(&mut handler, head, verdict);
                 }
             }
         }
         flight.heads.clear();
         self.spare_heads.push(flight.heads);
-        self.conclude(&mut hearing);
-        self.controller.on_reply(now, flight.ticket, hearing.tally, hearing.backoff);
+        self.conclude(&mut handler);
+        self.controller.on_reply(now, flight.ticket, handler.summary, handler.backoff);
     }
 
     #[inline]
-    fn carry_out(&mut self, hearing: &mut Hearing<E>, head: Id, verdict: &Verdict<E>) {
-        let (now, writes) = (hearing.now, self.buffer.node(head).parts as usize);
+    fn carry_out(&mut self, handler: &mut ReplyHandler<E>, head: Id, verdict: &Verdict<E>) {
+        let (now, writes) = (handler.now, self.buffer.node(head).parts as usize);
         match verdict {
             Verdict::Applied => {
-                hearing.tally.served += 1;
-                hearing.tally.applied_writes += writes;
+                handler.summary.served += 1;
+                handler.summary.applied_writes += writes;
                 self.buffer.end(now, head, |_| Outcome::Written);
             }
             Verdict::Refused(cause) => {
@@ -75,41 +75,41 @@ impl<W: Write, E: Clone> Engine<W, E> {
                 let node = self.buffer.node_mut(head);
                 // A hot key that is refused again and again says nothing about the other keys.
                 if node.history.is_none() || node.next().is_none() {
-                    hearing.tally.refused_writes += writes;
+                    handler.summary.refused_writes += writes;
                 }
                 // A merged entry may be more than the service ever takes at once.
                 if node.doubt().is_none() {
                     node.parts = node.parts.div_ceil(2);
                 }
-                self.set_back(hearing, head, cause);
+                self.set_back(handler, head, cause);
             }
-            Verdict::Unreachable(cause) => self.set_back(hearing, head, cause),
+            Verdict::Unreachable(cause) => self.set_back(handler, head, cause),
             Verdict::Unanswered(cause) | Verdict::TimedOut(cause) => {
-                if self.cast_doubt(now, head, cause, Some(hearing.deadline)) {
-                    self.set_back(hearing, head, cause);
+                if self.cast_doubt(now, head, cause, Some(handler.deadline)) {
+                    self.set_back(handler, head, cause);
                 }
             }
-            Verdict::Aborted(cause) => self.spend_attempt(hearing, head, cause),
+            Verdict::Aborted(cause) => self.spend_attempt(handler, head, cause),
             Verdict::Errored(cause) => {
                 if self.cast_doubt(now, head, cause, None) {
-                    self.spend_attempt(hearing, head, cause);
+                    self.spend_attempt(handler, head, cause);
                 }
             }
-            Verdict::Suspect(_) if !hearing.is_alone => hearing.suspects.push(head),
+            Verdict::Suspect(_) if !handler.is_alone => handler.suspects.push(head),
             Verdict::Conflict(_) | Verdict::Rejected(_) | Verdict::Suspect(_) if writes > 1 => {
-                hearing.tally.served += 1;
+                handler.summary.served += 1;
                 self.buffer.for_each_part(head, |part| part.parts = 1);
                 self.buffer.retry(now, head, now);
             }
             Verdict::Conflict(cause) => {
-                hearing.tally.served += 1;
+                handler.summary.served += 1;
                 self.buffer.end(now, head, |node| match unsent(node) {
                     Outcome::InDoubt(_) => Outcome::InDoubt(cause.clone()),
                     _ => failed(node, cause),
                 });
             }
             Verdict::Rejected(cause) | Verdict::Suspect(cause) => {
-                hearing.tally.served += 1;
+                handler.summary.served += 1;
                 self.buffer.end(now, head, |node| failed(node, cause));
             }
             Verdict::Stopped(_) => self.buffer.retry(now, head, now),
@@ -138,28 +138,28 @@ impl<W: Write, E: Clone> Engine<W, E> {
     }
 
     /// Retries for free, until `give_up_after`.
-    fn set_back(&mut self, hearing: &mut Hearing<E>, head: Id, cause: &E) {
+    fn set_back(&mut self, handler: &mut ReplyHandler<E>, head: Id, cause: &E) {
         let history = self.history(head);
         history.setbacks = history.setbacks.saturating_add(1);
-        let due = hearing.now + hearing.backoff.after_setback(history.setbacks);
-        let since = *history.failing_since.get_or_insert(hearing.now);
-        if hearing.now >= since + self.qos.give_up_after() {
-            hearing.halt.get_or_insert_with(|| Halt::GaveUp(cause.clone()));
+        let due = handler.now + handler.backoff.after_setback(history.setbacks);
+        let since = *history.failing_since.get_or_insert(handler.now);
+        if handler.now >= since + self.qos.give_up_after() {
+            handler.halt.get_or_insert_with(|| Halt::GaveUp(cause.clone()));
         }
-        self.buffer.retry(hearing.now, head, due);
+        self.buffer.retry(handler.now, head, due);
     }
 
-    fn spend_attempt(&mut self, hearing: &mut Hearing<E>, head: Id, cause: &E) {
-        hearing.tally.served += 1;
+    fn spend_attempt(&mut self, handler: &mut ReplyHandler<E>, head: Id, cause: &E) {
+        handler.summary.served += 1;
         let attempts = self.history(head).attempts + 1;
         if attempts >= self.qos.max_attempts() {
-            return self.buffer.end(hearing.now, head, |node| match node.doubt() {
+            return self.buffer.end(handler.now, head, |node| match node.doubt() {
                 Some(_) => Outcome::InDoubt(cause.clone()),
                 None => Outcome::Failed { cause: cause.clone(), attempts },
             });
         }
         self.history(head).attempts = attempts;
-        self.buffer.retry(hearing.now, head, hearing.now + hearing.backoff.after_attempt(attempts));
+        self.buffer.retry(handler.now, head, handler.now + handler.backoff.after_attempt(attempts));
     }
 
     fn history(&mut self, head: Id) -> &mut History<E> {
@@ -167,43 +167,43 @@ impl<W: Write, E: Clone> Engine<W, E> {
     }
 
     /// Acts on what concerns the reply as a whole.
-    fn conclude(&mut self, hearing: &mut Hearing<E>) {
-        let now = hearing.now;
-        let mut first_half = std::mem::take(&mut hearing.suspects);
+    fn conclude(&mut self, handler: &mut ReplyHandler<E>) {
+        let now = handler.now;
+        let mut first_half = std::mem::take(&mut handler.suspects);
         let second_half = first_half.split_off(first_half.len() / 2);
         self.halves.extend([second_half, first_half].into_iter().filter(|half| !half.is_empty()));
 
-        if hearing.tally.served > 0 || self.buffer.unended() == 0 {
+        if handler.summary.served > 0 || self.buffer.unended() == 0 {
             self.stalled_since = None;
-        } else if let Some(cause) = hearing.setback.take()
+        } else if let Some(cause) = handler.setback.take()
             && now >= *self.stalled_since.get_or_insert(now) + self.qos.give_up_after()
         {
-            hearing.halt.get_or_insert(Halt::GaveUp(cause));
+            handler.halt.get_or_insert(Halt::GaveUp(cause));
         }
-        if let Some(halt) = self.halt.take().or(hearing.halt.take()) {
+        if let Some(halt) = self.halt.take().or(handler.halt.take()) {
             self.halt_for(halt);
         }
     }
 }
 
-impl<E: Clone> Hearing<E> {
+impl<E: Clone> ReplyHandler<E> {
     /// Records what a verdict says about the service. A probe has a verdict, but no entry.
     #[inline]
     fn note(&mut self, verdict: &Verdict<E>) {
         match verdict {
             Verdict::Unreachable(cause) | Verdict::Unanswered(cause) | Verdict::TimedOut(cause) => {
-                self.tally.silent = true;
-                self.tally.timed_out |= matches!(verdict, Verdict::TimedOut(_));
+                self.summary.silent = true;
+                self.summary.timed_out |= matches!(verdict, Verdict::TimedOut(_));
                 self.setback.get_or_insert_with(|| cause.clone());
             }
             Verdict::Refused(cause) => {
-                self.tally.answered = true;
+                self.summary.answered = true;
                 self.setback.get_or_insert_with(|| cause.clone());
             }
             Verdict::Stopped(cause) => {
                 self.halt.get_or_insert_with(|| Halt::Fault(cause.clone()));
             }
-            _ => self.tally.answered = true,
+            _ => self.summary.answered = true,
         }
     }
 }

@@ -10,7 +10,7 @@ pub use formulas::{backoff, batch_target, ramp_up_budget, throttle_probability, 
 
 use crate::clock::Clock;
 use crate::score::Sheet;
-use crate::service::{Answer, Fate, Service};
+use crate::service::{Answer, EntryResult, Service};
 use crate::source::{POLL_SECONDS, Source};
 use crate::{Scenario, Score};
 
@@ -140,7 +140,8 @@ impl Run<'_> {
         answer: Answer,
     ) -> (f64, Event) {
         let now = self.clock.now();
-        let applied = answer.fates.iter().flatten().filter(|&&fate| fate == Fate::Applied).count();
+        let applied =
+            answer.fates.iter().flatten().filter(|&&fate| fate == EntryResult::Applied).count();
         self.sheet.on_reply(now, worker, writes, applied);
         thread.succeeded.add(sent_at, applied as u64 + u64::from(answer.fates.is_ok()));
         thread.millis_per_write.add(now, (answer.latency * 1000.0) as u64 / writes as u64);

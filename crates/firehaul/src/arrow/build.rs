@@ -29,6 +29,15 @@ pub struct BatchBuilder {
     len: usize,
 }
 
+impl std::fmt::Debug for BatchBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("BatchBuilder")
+            .field("schema", &self.schema)
+            .field("len", &self.len)
+            .finish_non_exhaustive()
+    }
+}
+
 impl BatchBuilder {
     /// Fails if a column has a type that no value could fill.
     pub fn new(schema: SchemaRef) -> Result<Self, Error> {

@@ -29,6 +29,12 @@ pub struct Columns {
     shapes: usize,
 }
 
+impl std::fmt::Debug for Columns {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Columns").field("records", &self.records).finish_non_exhaustive()
+    }
+}
+
 impl Columns {
     /// Has seen no record.
     pub fn new() -> Self {

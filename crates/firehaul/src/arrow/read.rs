@@ -78,7 +78,7 @@ impl<'a> Rows<'a> {
         Ok(Self { batch, plain, types_column, typed, rest_column, rest, record })
     }
 
-    /// A row with a bad value is whole and spoiled, so that its dead letter can be mended.
+    /// A row with a bad value is kept whole and marked invalid, so that its dead letter can be mended.
     pub(crate) fn get(&mut self, row: usize) -> Result<&Record, Invalid> {
         let Self { batch, plain, types_column, typed, rest_column, rest, record } = self;
         let [types_column, rest_column] = [types_column, rest_column]

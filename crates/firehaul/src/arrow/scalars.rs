@@ -201,7 +201,7 @@ fn decimals<'a, T: ArrowPrimitiveType<Native: Display>>(
 }
 
 /// Adds an integer if there is no fraction, or else the double that prints as the same number. If there is
-/// neither, the record is spoiled, and holds the digits as text.
+/// neither, the record is marked invalid, and holds the digits as text.
 fn push_decimal(unscaled: impl Display, scale: i8, key: Span, record: &mut Record) {
     let (mut raw, mut spelled, mut shortest) = (Digits::new(), Digits::new(), Digits::new());
     let raw = raw.of(unscaled);

@@ -125,10 +125,10 @@ impl Job {
             }
         }
         // If no store has app profiles, the first refuses the one that it is given.
-        let has_table = stores.iter().any(|&(is_table, _)| is_table);
-        for (is_table, settings) in stores {
+        let any_has_profiles = stores.iter().any(|&(has_profiles, _)| has_profiles);
+        for (has_profiles, settings) in stores {
             *settings = std::mem::take(settings).or_connection(shared);
-            if settings.app_profile.is_none() && (is_table || !has_table) {
+            if settings.app_profile.is_none() && (has_profiles || !any_has_profiles) {
                 settings.app_profile.clone_from(&shared.app_profile);
             }
         }

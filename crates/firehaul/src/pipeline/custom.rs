@@ -46,7 +46,7 @@ impl<S: Source> Pipeline<S> {
         let to = to.resolved()?;
         let description = self.describe(&to);
         let target = to.open(self.rules.clone(), options).await?;
-        Ok(Parts::new(description, Own(self.name, self.source), self.transform, target)
+        Ok(Parts::new(description, ProgramSource(self.name, self.source), self.transform, target)
             .run(options, monitor)
             .await?
             .0)
@@ -63,7 +63,7 @@ impl<S: Source> Pipeline<S> {
             return Err(Error::usage("rules are for a store; a file takes records as they are"));
         }
         let (description, target) = (self.describe(&to), to.check(monitor)?);
-        Ok(Parts::new(description, Own(self.name, self.source), self.transform, target)
+        Ok(Parts::new(description, ProgramSource(self.name, self.source), self.transform, target)
             .run(options, monitor)
             .await?
             .0)
@@ -75,9 +75,9 @@ impl<S: Source> Pipeline<S> {
 }
 
 /// The source as the driver sees it.
-struct Own<S>(String, S);
+struct ProgramSource<S>(String, S);
 
-impl<S: Source> Source for Own<S> {
+impl<S: Source> Source for ProgramSource<S> {
     type Position = S::Position;
 
     fn read(&self, from: Option<S::Position>) -> BoxStream<'_, Result<Chunk<S::Position>, Error>> {
@@ -85,7 +85,7 @@ impl<S: Source> Source for Own<S> {
     }
 }
 
-impl<S: Source> JobSource for Own<S> {
+impl<S: Source> JobSource for ProgramSource<S> {
     fn replay(&self) -> Replay {
         Replay::FromPosition
     }

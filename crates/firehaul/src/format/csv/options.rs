@@ -32,7 +32,7 @@ pub struct CsvOptions {
     /// The zone of times that name none, such as Europe/Berlin; UTC by default
     #[cfg_attr(feature = "clap", arg(long, value_name = "ZONE"))]
     pub time_zone: Option<String>,
-    /// Pass over exactly this many lines at the top
+    /// Skip exactly this many lines at the top
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub skip_rows: Option<u64>,
     /// Name the columns of a file that has no header

@@ -110,7 +110,7 @@ pub(super) struct Cutter<R> {
     input: R,
     parser: Parser,
     max_row: usize,
-    /// The lines above this one are passed over, whatever they hold.
+    /// The lines above this one are skipped, whatever they hold.
     first_line: u64,
     /// What is in no run yet, and the line that it starts on.
     rest: Vec<u8>,
@@ -258,8 +258,8 @@ impl Parser {
         Err(Halt::Broken("the row has over 100,000 cells, more than any record can take".into()))
     }
 
-    /// Reads the cell at the start of `raw` into `text`. The library takes a byte at a time, so it gets only the
-    /// cells that are more than a search and a copy.
+    /// Reads the cell at the start of `raw` into `text`. csv-core reads one byte at a time, so only cells that
+    /// need unescaping go through it.
     #[inline]
     fn cell(&mut self, raw: &[u8], text: &mut [u8]) -> Cell {
         let Dialect { delimiter, has_quotes, .. } = self.dialect;

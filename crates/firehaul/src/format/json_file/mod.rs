@@ -10,7 +10,7 @@ use std::io::{self, BufReader, Cursor, Read, Write};
 use std::sync::{Arc, Once};
 
 use self::cutter::Cutter;
-use self::node::{Dialect, Revived};
+use self::node::{Dialect, NodeValues};
 use self::shape::Shape;
 use super::{Blocks, InputFile, Spool, lines, malformed};
 
@@ -61,7 +61,7 @@ fn read_dialect(source: InputFile, dialect: Dialect) -> io::Result<Blocks> {
     };
     let hint = Arc::new((Once::new(), source));
     Ok(Box::new(blocks.map(move |block| {
-        Ok(Box::new(Revived { block: block?, dialect, hint: hint.clone() }) as _)
+        Ok(Box::new(NodeValues { block: block?, dialect, hint: hint.clone() }) as _)
     })))
 }
 

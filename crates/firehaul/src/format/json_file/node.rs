@@ -22,13 +22,13 @@ pub(super) enum Dialect {
 }
 
 /// A block whose records have such maps replaced.
-pub(super) struct Revived {
+pub(super) struct NodeValues {
     pub(super) block: Box<dyn Block>,
     pub(super) dialect: Dialect,
     pub(super) hint: Arc<(Once, InputFile)>,
 }
 
-impl Block for Revived {
+impl Block for NodeValues {
     fn count(&self) -> u64 {
         self.block.count()
     }
@@ -51,7 +51,7 @@ impl Block for Revived {
     }
 }
 
-impl Revived {
+impl NodeValues {
     fn applies_to(&self, record: &Record) -> bool {
         // A copy of a flawed record would lose the flaw.
         let Some(json) = record.source().filter(|_| record.check().is_ok()) else { return false };

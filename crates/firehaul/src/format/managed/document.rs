@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use prost_types::Timestamp;
 
-use super::key::{Home, locate, read_key, relative};
+use super::key::{KeyOwner, locate, read_key, relative};
 use super::proto::{document, key, meaning, next, property, text, value};
 use crate::message::Quoted;
 use crate::record::is_reserved;
@@ -47,7 +47,7 @@ impl<'a> Property<'a> {
 
 #[derive(Default)]
 pub(super) struct Walker<'a> {
-    home: Home<'a>,
+    home: KeyOwner<'a>,
     /// The properties of the maps that are open, outermost first.
     properties: Vec<Property<'a>>,
     path: String,

@@ -7,14 +7,14 @@ use crate::wire::{Malformed, Wire};
 
 /// Where a document lives.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Home<'a> {
+pub(super) struct KeyOwner<'a> {
     pub(super) project: &'a str,
     /// Empty for the default one.
     pub(super) database: &'a str,
 }
 
 /// Sets `path` to the document's path from the root. Reads no further than its key.
-pub(super) fn locate<'a>(mut bytes: &'a [u8], path: &mut String) -> Result<Home<'a>, Invalid> {
+pub(super) fn locate<'a>(mut bytes: &'a [u8], path: &mut String) -> Result<KeyOwner<'a>, Invalid> {
     while let Some(field) = next(&mut bytes)? {
         if let (document::KEY, Wire::Bytes(key)) = field {
             let home = read_key(key, key::STEP, path)?;
@@ -36,8 +36,8 @@ pub(super) fn read_key<'a>(
     mut bytes: &'a [u8],
     step: u32,
     path: &mut String,
-) -> Result<Home<'a>, Invalid> {
-    let mut home = Home::default();
+) -> Result<KeyOwner<'a>, Invalid> {
+    let mut home = KeyOwner::default();
     path.clear();
     while let Some(field) = next(&mut bytes)? {
         match field {

@@ -82,7 +82,7 @@ impl Reader {
         while passed + bytes.len() < BLOCK_BYTES && places.len() < BLOCK_DOCUMENTS {
             let start = bytes.len();
             let Some(kept) = self.next_document(&mut bytes)? else { break };
-            // A document whose place is unknown may be one that is wanted, so it fails and is not passed over.
+            // A document whose place is unknown may be one that is wanted, so it fails and is not skipped.
             let is_elsewhere = !self.address.is_empty()
                 && key::locate(&bytes[start..], &mut path).is_ok()
                 && key::relative(&path, &self.address).is_none();

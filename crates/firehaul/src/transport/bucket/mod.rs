@@ -43,8 +43,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub(crate) struct Bucket {
     /// Until the service has answered, a failure is more likely a wrong setting than an outage.
-    hasty: GoogleCloudStorage,
-    patient: GoogleCloudStorage,
+    first_contact: GoogleCloudStorage,
+    established: GoogleCloudStorage,
     has_answered: AtomicBool,
     runtime: Handle,
     pub(crate) route: Route,
@@ -108,8 +108,8 @@ impl Bucket {
                 .map_err(|cause| Error::usage(causes(&cause)))
         };
         Ok(Arc::new(Self {
-            hasty: build(FIRST_CONTACT_TIMEOUT, FIRST_CONTACT_PATIENCE)?,
-            patient: build(REQUEST_TIMEOUT, patience)?,
+            first_contact: build(FIRST_CONTACT_TIMEOUT, FIRST_CONTACT_PATIENCE)?,
+            established: build(REQUEST_TIMEOUT, patience)?,
             has_answered: false.into(),
             runtime: Handle::current(),
             route,
@@ -122,7 +122,7 @@ impl Bucket {
     }
 
     fn store(&self) -> &GoogleCloudStorage {
-        if self.has_answered.load(Relaxed) { &self.patient } else { &self.hasty }
+        if self.has_answered.load(Relaxed) { &self.established } else { &self.first_contact }
     }
 
     /// The object's present generation, if there is one.
@@ -176,7 +176,7 @@ impl Bucket {
         let range = start..object.size.min(start + PIECE);
         let options =
             GetOptions::new().with_version(Some(object.generation)).with_range(Some(range));
-        let read = async { self.patient.get_opts(&object.path, options).await?.bytes().await };
+        let read = async { self.established.get_opts(&object.path, options).await?.bytes().await };
         read.await.map_err(|error| match error {
             object_store::Error::NotFound { .. } => {
                 io::Error::other("the object was replaced or removed while it was being read")
@@ -193,7 +193,7 @@ impl Bucket {
         overwrite: bool,
         interrupt: &CancellationToken,
     ) -> io::Result<()> {
-        let (path, size, store) = (parse(name)?, file.metadata()?.len(), &self.patient);
+        let (path, size, store) = (parse(name)?, file.metadata()?.len(), &self.established);
         let explain = |error| self.explain(error);
         if size <= PIECE {
             let mode = if overwrite { PutMode::Overwrite } else { PutMode::Create };
