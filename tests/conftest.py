@@ -47,3 +47,11 @@ def firehaul():
     )
     artifacts = map(json.loads, build.stdout.splitlines())
     return next(artifact["executable"] for artifact in artifacts if artifact.get("executable"))
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of other projects' test files, for the tests that are marked `samples`."""
+    folder = os.environ.get("FIREHAUL_SAMPLES")
+    assert folder, 'set FIREHAUL_SAMPLES, or leave these tests out with -m "not samples"'
+    return Path(folder).resolve()

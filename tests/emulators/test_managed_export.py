@@ -1,7 +1,7 @@
 """A managed export that firehaul imports equals what Google's emulator holds when seeded from it.
 
 The samples are `test-data` of firebase/firebase-tools-ui and `codelab-final-state/seed` of
-firebase/emulators-codelab. They are read from $FIREHAUL_SAMPLES, or from ../shared/samples.
+firebase/emulators-codelab. They are not part of this repository.
 """
 
 import http.client
@@ -10,7 +10,6 @@ import math
 import os
 import subprocess
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 from google.auth.credentials import AnonymousCredentials
@@ -18,7 +17,6 @@ from google.cloud import firestore
 from google.cloud.firestore_v1.types import Document
 from google.cloud.firestore_v1.vector import Vector
 
-SAMPLES = Path(os.environ.get("FIREHAUL_SAMPLES", Path(__file__).parents[3] / "shared/samples"))
 DEFAULT = "(default)"
 BLOCK = 32 << 10
 
@@ -66,14 +64,13 @@ def both_ways(firehaul, folder, project, source, database=DEFAULT):
     return seeded, ours
 
 
+@pytest.mark.samples
 @pytest.mark.parametrize(
     ("sample", "count"),
     [("firebase-tools-ui/test-data", 50), ("emulators-codelab/codelab-final-state/seed", 9)],
 )
-def test_a_sample_imports_as_the_emulator_loads_it(firehaul, project, sample, count):
-    folder = SAMPLES / sample
-    assert folder.is_dir(), f"{folder} is missing; set FIREHAUL_SAMPLES"
-    seeded, ours = both_ways(firehaul, folder, project, source="sample")
+def test_a_sample_imports_as_the_emulator_loads_it(firehaul, project, samples, sample, count):
+    seeded, ours = both_ways(firehaul, samples / sample, project, source="sample")
     assert len(seeded) == count
     assert ours == seeded
 

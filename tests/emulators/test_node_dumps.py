@@ -1,18 +1,18 @@
 """Real dumps: the samples of node-firestore-import-export (MIT), and values from Node's SDK.
 
-They are read from $FIREHAUL_SAMPLES, or from ../shared/samples.
+They are not part of this repository.
 """
 
-import os
 import subprocess
 from datetime import UTC, datetime
-from pathlib import Path
 
+import pytest
 from google.cloud.firestore import GeoPoint
 from google.cloud.firestore_v1.vector import Vector
 
-SAMPLES = Path(os.environ.get("FIREHAUL_SAMPLES", Path(__file__).parents[3] / "shared/samples"))
-TREES = SAMPLES / "node-firestore-import-export/tests"
+TREES = "node-firestore-import-export/tests"
+
+pytestmark = pytest.mark.samples
 
 
 def load(firehaul, file, address, *flags):
@@ -26,8 +26,8 @@ def everything(parent):
             yield from everything(document)
 
 
-def test_a_databases_export_keeps_every_path(firehaul, project, db):
-    load(firehaul, TREES / "sampleRootData.json", f"firestore://{project}")
+def test_a_databases_export_keeps_every_path(firehaul, project, db, samples):
+    load(firehaul, samples / TREES / "sampleRootData.json", f"firestore://{project}")
     assert dict(everything(db)) == {
         "collectionA/docA": {"name": "john"},
         "collectionA/docA/contacts/contactDocId": {"name": "sam"},
@@ -37,8 +37,8 @@ def test_a_databases_export_keeps_every_path(firehaul, project, db):
     }
 
 
-def test_a_collections_export_keeps_every_type(firehaul, project, db):
-    load(firehaul, TREES / "sampleExportedDoc.json", f"firestore://{project}/c")
+def test_a_collections_export_keeps_every_type(firehaul, project, db, samples):
+    load(firehaul, samples / TREES / "sampleExportedDoc.json", f"firestore://{project}/c")
     time = datetime.fromtimestamp(1543579505, UTC)
     reference = db.document("test_data/EhUH0qy0ZHJ50jkwtwzr")
     point = GeoPoint(12.5135747, -158.274618751)
@@ -58,8 +58,8 @@ def test_a_collections_export_keeps_every_type(firehaul, project, db):
     }
 
 
-def test_what_the_sdk_stringified_gets_its_types_back(firehaul, project, db):
-    values = SAMPLES / "node-sdk-stringify/values.json"
+def test_what_the_sdk_stringified_gets_its_types_back(firehaul, project, db, samples):
+    values = samples / "node-sdk-stringify/values.json"
     load(firehaul, values, f"firestore://{project}/c/d", "--format", "node-json")
     assert db.document("c/d").get().to_dict() == {
         "ts": datetime.fromtimestamp(-0.5, UTC),

@@ -13,11 +13,6 @@ use firehaul::{Bigtable, Code, Error};
 use futures::StreamExt;
 use serde::Deserialize;
 
-const DEFAULT_PATH: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../../shared/samples/bigtable-conformance/readrows.json"
-);
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct File {
@@ -103,7 +98,7 @@ fn outcomes(row: Result<Row, Error>) -> Vec<Outcome> {
 
 #[tokio::test(start_paused = true)]
 async fn all_48_cases_pass_however_their_chunks_are_spread_over_replies() {
-    let path = std::env::var("READROWS_JSON").unwrap_or(DEFAULT_PATH.into());
+    let path = std::env::var("READROWS_JSON").expect("READROWS_JSON names the file");
     let json = std::fs::read(&path)
         .unwrap_or_else(|cause| panic!("{path}: {cause}; set READROWS_JSON to the file's path"));
     let cases = serde_json::from_slice::<File>(&json).unwrap().read_rows_tests;
