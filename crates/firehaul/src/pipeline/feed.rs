@@ -1,19 +1,18 @@
 //! Getting records from the source to the sink: new ones, an earlier run's, and those that lost a race.
 
 use std::ops::Range;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures::stream::{self, BoxStream, Stream};
-use futures::{StreamExt, TryStreamExt};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::checkpoint::{Entry, Saved};
 use super::disk::{blocking, joined};
-use super::journal::{Journal, LazyPosition};
+use super::journal::{Journal, LazyPosition, Step};
 use super::prepare::{Preparer, Ready, Reread};
 use super::sink::Sink;
 use super::source::{Chunk, JobSource};
@@ -25,10 +24,6 @@ const MAX_WORKERS: usize = 4;
 
 /// How many documents or rows are read by key together.
 pub(super) const KEYS_AT_ONCE: usize = 500;
-
-/// For a remote sink, chunks from many ranges of keys are gathered up to this size, or for this long.
-const GATHERED_BYTES: usize = 2 << 20;
-const GATHERING_TIME: Duration = Duration::from_secs(1);
 
 /// A document that has lost this many races waits for the end of the scan, when it need not queue behind others.
 const REREADS_BEFORE_WAITING: u8 = 3;
@@ -84,7 +79,7 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
             .await?;
         }
         let next = earlier.position.map_or(0, |position| position.next);
-        let mut groups = pin!(gather::<K>(self.prepared(position, next)));
+        let mut chunks = self.prepared(position, next);
         let (mut lost, mut waiting) = (Vec::new(), Vec::new());
         loop {
             tokio::select! {
@@ -94,8 +89,8 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
                     waiting.extend(lost.extract_if(.., |conflict| conflict.rereads >= REREADS_BEFORE_WAITING).take(room));
                     self.retry(std::mem::take(&mut lost)).await?;
                 }
-                group = groups.next() => match group {
-                    Some(group) => self.write(group?).await?,
+                ready = chunks.next() => match ready {
+                    Some(ready) => self.write(ready?).await?,
                     None => break,
                 },
             }
@@ -135,17 +130,24 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
         position: Option<S::Position>,
         mut next: u64,
     ) -> BoxStream<'_, Result<Ready<K>, Error>> {
+        // A plain export's chunks are so quick that waking a thread for each would slow it by a tenth.
+        let is_light =
+            !K::IS_REMOTE && self.preparer.scan.is_some() && self.preparer.transform.is_none();
         let prepare = move |mut chunk: Chunk<S::Position>| {
             let (first, preparer) = (next, self.preparer.clone());
             next += chunk.count();
             let position = chunk.position.take().map(|position| (next, self.saver(position)));
-            let task = self.workers.spawn_blocking(move || preparer.chunk(chunk, first));
-            async move { joined(task).await.map(|ready| ready.with_position(position)) }
+            let work = move || preparer.chunk(chunk, first);
+            let task = match is_light {
+                true => self.workers.spawn(async { work() }),
+                false => self.workers.spawn_blocking(work),
+            };
+            joined(task).map_ok(|ready| Ready { step: Step { position, ..ready.step }, ..ready })
         };
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         // An error waits its turn, so that all that came before it is written.
         let tasks = self.source.read(position).map_ok(prepare).map(async |task| task?.await);
-        tasks.buffered(workers + 1).boxed()
+        tasks.buffered(if is_light { 3 * workers } else { workers + 1 }).boxed()
     }
 
     fn saver(&self, position: S::Position) -> LazyPosition {
@@ -155,12 +157,9 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
         })
     }
 
-    async fn write(&self, group: Vec<Ready<K>>) -> Result<(), Error> {
-        let chunk = |Ready { chunk, step }| {
-            self.journal.add(step);
-            chunk
-        };
-        self.preparer.sink.write(group.into_iter().map(chunk).collect()).await
+    async fn write(&self, Ready { prepared, reservation, step }: Ready<K>) -> Result<(), Error> {
+        self.journal.add(step);
+        self.preparer.sink.write(prepared, reservation).await
     }
 
     async fn retry(&self, conflicts: Vec<Conflict>) -> Result<(), Error> {
@@ -191,7 +190,7 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
         look_back(scan, doubtful.collect()).await?;
         let preparer = self.preparer.clone();
         let ready = joined(self.workers.spawn_blocking(move || preparer.rereads(rereads))).await?;
-        self.write(vec![ready]).await
+        self.write(ready).await
     }
 }
 
@@ -235,26 +234,4 @@ async fn versions(scan: &Scan, reread: &Reread) -> Result<Vec<Record>, Error> {
         versions.push(previous);
     }
     Ok(versions)
-}
-
-/// Neighbouring keys share a server, so a sink that got one range of keys at a time would make a hot spot.
-fn gather<K: Sink>(
-    chunks: BoxStream<'_, Result<Ready<K>, Error>>,
-) -> impl Stream<Item = Result<Vec<Ready<K>>, Error>> {
-    stream::try_unfold(chunks.fuse(), async |mut chunks| {
-        let Some(first) = chunks.try_next().await? else { return Ok(None) };
-        let mut bytes = first.size();
-        let mut group = vec![first];
-        let deadline = Instant::now() + GATHERING_TIME;
-        while K::IS_REMOTE
-            && group[0].chunk.range.is_some()
-            && bytes < GATHERED_BYTES
-            && let Ok(Some(ready)) = timeout_at(deadline, chunks.next()).await
-        {
-            let ready = ready?;
-            bytes += ready.size();
-            group.push(ready);
-        }
-        Ok(Some((group, chunks)))
-    })
 }

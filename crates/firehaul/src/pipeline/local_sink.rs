@@ -3,17 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use super::Progress;
 use super::append::Mark;
 use super::dead_letters::DeadLetters;
-use super::disk::blocking;
+use super::disk::{blocking, joined};
 use super::journal::Journal;
-use super::sink::{Item, Opening, PreparedChunk, Sink, Slot};
+use super::sink::{Item, Opening, Sink, Slot};
 use crate::record::{Invalid, Record};
 use crate::write::{Failure, Refusal, Subject};
-use crate::writer::{Ledger, record_of};
+use crate::writer::{Ledger, Reservation, record_of};
 use crate::{Error, Scan};
 
 /// The most work that a crash can cost.
@@ -43,6 +48,10 @@ pub(crate) struct LocalSink<O> {
     encode: Encode,
     inputs: Vec<Arc<str>>,
     shared: Arc<Shared<O>>,
+    /// The chunks for the thread that writes, and then `None`.
+    queue: mpsc::Sender<Option<(Encoded, Reservation)>>,
+    /// How that thread ends.
+    writing: future::Shared<BoxFuture<'static, Result<(), Error>>>,
 }
 
 struct Shared<O> {
@@ -77,7 +86,7 @@ pub(crate) struct Encoded {
 
 impl<O: Outlet> LocalSink<O> {
     pub(super) fn new(outlet: O, encode: Encode, opening: Opening<'_>) -> Self {
-        let Opening { ledger, journal, dead_letters, inputs, scan, .. } = opening;
+        let Opening { ledger, journal, dead_letters, inputs, scan, interrupt, .. } = opening;
         let state = Mutex::new(State { ledger, ..State::default() });
         let shared = Arc::new(Shared {
             outlet: Mutex::new(Some(outlet)),
@@ -86,7 +95,17 @@ impl<O: Outlet> LocalSink<O> {
             dead_letters,
             scan,
         });
-        Self { encode, inputs, shared }
+        let (queue, mut queued) = mpsc::channel(2);
+        let writer = shared.clone();
+        let writing = spawn_blocking(move || {
+            while let Some(Some((encoded, reservation))) = queued.blocking_recv()
+                && !interrupt.is_cancelled()
+            {
+                writer.write(encoded, reservation)?;
+            }
+            if interrupt.is_cancelled() { Err(Error::Interrupted) } else { Ok(()) }
+        });
+        Self { encode, inputs, shared, queue, writing: joined(writing).boxed().shared() }
     }
 }
 
@@ -125,23 +144,28 @@ impl<O: Outlet> Sink for LocalSink<O> {
         });
     }
 
-    fn size(prepared: &Encoded) -> usize {
-        prepared.bytes.len()
-    }
-
-    async fn write(&self, chunks: Vec<PreparedChunk<Encoded>>) -> Result<(), Error> {
-        let shared = self.shared.clone();
-        blocking(move || chunks.into_iter().try_for_each(|chunk| shared.write(chunk))).await
+    async fn write(&self, encoded: Encoded, reservation: Reservation) -> Result<(), Error> {
+        match self.queue.send(Some((encoded, reservation))).await {
+            Ok(()) => Ok(()),
+            Err(_) => self.writing.clone().await,
+        }
     }
 
     async fn run(&self) -> Error {
         loop {
-            tokio::time::sleep(SAVE_PERIOD).await;
+            if let Ok(written) = timeout(SAVE_PERIOD, self.writing.clone()).await {
+                return written.err().unwrap_or(Error::Closed);
+            }
             let shared = self.shared.clone();
             if let Err(error) = blocking(move || shared.save(false)).await {
                 return error;
             }
         }
+    }
+
+    async fn close(&self) -> Result<(), Error> {
+        let _ = self.queue.send(None).await;
+        self.writing.clone().await
     }
 
     fn save(&self) -> Result<(), Error> {
@@ -172,15 +196,12 @@ impl<O: Outlet> Sink for LocalSink<O> {
 }
 
 impl<O: Outlet> Shared<O> {
-    fn write(
-        &self,
-        PreparedChunk { prepared, reservation, .. }: PreparedChunk<Encoded>,
-    ) -> Result<(), Error> {
-        let Encoded { bytes, written, skipped, mut failures, .. } = prepared;
+    fn write(&self, encoded: Encoded, reservation: Reservation) -> Result<(), Error> {
+        let Encoded { bytes, written, skipped, mut failures, .. } = encoded;
         let mut outlet = self.outlet.lock();
         let outlet = outlet.as_mut().ok_or(Error::Interrupted)?;
         let stop = failures.pop_if(|_| !self.dead_letters.goes_on);
-        // A scan can go on only from between two chunks, so no part of this one may be in a file that is resumed.
+        // A scan can go on only from between two chunks, so none of this one may be in a file that is resumed.
         let is_dropped = stop.is_some() && self.scan.is_some() && self.journal.is_needed;
         if !is_dropped {
             let letters = || failures.iter().try_for_each(|failure| self.dead_letters.add(failure));

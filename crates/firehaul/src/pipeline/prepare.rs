@@ -8,8 +8,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::Code;
 
 use super::checkpoint::{Entry, Saved};
-use super::journal::{LazyPosition, Step};
-use super::sink::{Item, PreparedChunk, Sink, Slot};
+use super::journal::Step;
+use super::sink::{Item, Sink, Slot};
 use super::source::Chunk;
 use super::{Effect, Emitter, Monitor, SharedTransform};
 use crate::record::{Invalid, Piece, Record, Unparsed};
@@ -21,7 +21,7 @@ use crate::{Error, Scan, Status};
 
 pub(super) struct Preparer<K> {
     pub(super) sink: Arc<K>,
-    transform: Option<SharedTransform>,
+    pub(super) transform: Option<SharedTransform>,
     /// Present if the records come from a store.
     pub(super) scan: Option<(Scan, Arc<dyn Model>)>,
     pub(super) effect: Effect,
@@ -38,18 +38,9 @@ pub(super) struct Preparer<K> {
 
 /// A prepared chunk, and what the journal must know of it.
 pub(super) struct Ready<K: Sink> {
-    pub(super) chunk: PreparedChunk<K::Prepared>,
+    pub(super) prepared: K::Prepared,
+    pub(super) reservation: Reservation,
     pub(super) step: Step,
-}
-
-impl<K: Sink> Ready<K> {
-    pub(super) fn with_position(self, position: Option<(u64, LazyPosition)>) -> Self {
-        Self { step: Step { position, ..self.step }, ..self }
-    }
-
-    pub(super) fn size(&self) -> usize {
-        K::size(&self.chunk.prepared) + size_of_val(&self.step.entries[..]) + self.step.backup.len()
-    }
 }
 
 /// A pending record that is read again by its key.
@@ -114,7 +105,7 @@ impl<K: Sink> Preparer<K> {
                 builder.add(record);
             });
         }
-        (builder.ready.chunk.reservation.end, builder.ready.chunk.range) = (next, chunk.range);
+        builder.ready.reservation.end = next;
         builder.finish()
     }
 
@@ -135,9 +126,7 @@ impl<K: Sink> Preparer<K> {
             record.skips_ended &= is_unchanged || self.earlier.sent_unsafe;
             match applied {
                 Some(Applied::NotYet | Applied::Unknown) => record.entry.evidence = entry.evidence,
-                Some(Applied::Never) => {
-                    builder.ready.chunk.reservation.not_applied.push(entry.number)
-                }
+                Some(Applied::Never) => builder.ready.reservation.not_applied.push(entry.number),
                 Some(Applied::Yes) | None => {}
             }
             if applied == Some(Applied::Yes) || pieces.is_empty() && self.effect.deletes {
@@ -193,12 +182,8 @@ struct OpenRecord {
 
 impl<'p, K: Sink> Builder<'p, K> {
     fn new(preparer: &'p Preparer<K>, stamp: Stamp, records: usize) -> Self {
-        let chunk = PreparedChunk {
-            prepared: K::room_for(records),
-            reservation: Reservation::default(),
-            range: None,
-        };
-        let ready = Ready { chunk, step: Step::default() };
+        let prepared = K::room_for(records);
+        let ready = Ready { prepared, reservation: Reservation::default(), step: Step::default() };
         Self { preparer, stamp, ready, record: None, error: None }
     }
 
@@ -294,7 +279,7 @@ impl<'p, K: Sink> Builder<'p, K> {
         } else {
             let source = scan.as_ref().map(|(_, model)| &**model).zip(source);
             let slot = Slot { stamp: Stamp { serial, ..self.stamp }, source, ..open.slot };
-            sink.prepare(&slot, item, &mut self.ready.chunk.prepared);
+            sink.prepare(&slot, item, &mut self.ready.prepared);
         }
         open.writes += 1;
     }
@@ -308,11 +293,7 @@ impl<'p, K: Sink> Builder<'p, K> {
             return;
         };
         if writes > 1 || self.preparer.earlier.ended.contains(entry.number) {
-            self.ready.chunk.reservation.fan_outs.push(FanOut {
-                record: entry.number,
-                writes,
-                ended,
-            });
+            self.ready.reservation.fan_outs.push(FanOut { record: entry.number, writes, ended });
         }
         if is_kept {
             self.ready.step.entries.push(entry);

@@ -76,18 +76,16 @@ pub(crate) trait Sink: Send + Sync + 'static {
     /// Adds one outcome to a chunk's. It runs on any thread.
     fn prepare(&self, slot: &Slot<'_>, item: Item<'_>, into: &mut Self::Prepared);
 
-    /// How many bytes a prepared chunk holds.
-    fn size(prepared: &Self::Prepared) -> usize;
-
     /// Gets ready, before anything is prepared.
     fn start(&self) -> impl Future<Output = Result<(), Error>> + Send {
         async { Ok(()) }
     }
 
-    /// Takes chunks, and waits if it has no room. The chunks of one range keep their order.
+    /// Takes a chunk, and waits if it has no room.
     fn write(
         &self,
-        chunks: Vec<PreparedChunk<Self::Prepared>>,
+        prepared: Self::Prepared,
+        reservation: Reservation,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Does its own work while the driver feeds it, and returns only if it has to stop.
@@ -147,11 +145,4 @@ impl Slot<'_> {
     pub(super) fn source_key(&self) -> Option<String> {
         self.source.map(|(model, record)| model.key_text(record.stored_key()))
     }
-}
-
-/// A chunk on its way to the sink.
-pub(crate) struct PreparedChunk<T> {
-    pub(super) prepared: T,
-    pub(super) reservation: Reservation,
-    pub(super) range: Option<usize>,
 }

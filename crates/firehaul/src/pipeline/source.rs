@@ -33,12 +33,10 @@ pub trait Source: Send + Sync + 'static {
 
 /// Records that a [`Source`] gives together, and its position after them.
 pub struct Chunk<P> {
-    /// Each with the index of its input, if it is from a file.
+    /// Each with the index of its file, or of its part of a scan.
     pub(super) blocks: Vec<(usize, Box<dyn Block>)>,
     /// Absent where the last position stands.
     pub(super) position: Option<P>,
-    /// Which range of keys it is from, if the source reads several side by side.
-    pub(super) range: Option<usize>,
     pub(super) time: Option<SystemTime>,
 }
 
@@ -66,7 +64,7 @@ impl<P> Chunk<P> {
 /// One with no records, that leaves the position as it was.
 impl<P> Default for Chunk<P> {
     fn default() -> Self {
-        Self { blocks: Vec::new(), position: None, range: None, time: None }
+        Self { blocks: Vec::new(), position: None, time: None }
     }
 }
 

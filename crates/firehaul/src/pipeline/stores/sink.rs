@@ -1,6 +1,5 @@
 //! A job's records into a [`Writer`].
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -11,11 +10,11 @@ use crate::message::{message, option};
 use crate::pipeline::append::Mark;
 use crate::pipeline::dead_letters::DeadLetters;
 use crate::pipeline::journal::Journal;
-use crate::pipeline::sink::{Item, Opening, PreparedChunk, Sink, Slot, Target};
+use crate::pipeline::sink::{Item, Opening, Sink, Slot, Target};
 use crate::pipeline::{Monitor, Options, Progress, Region};
 use crate::store::{Content, Model, Prepared};
 use crate::write::{Refusal, Subject};
-use crate::writer::{JobSetup, LEASE};
+use crate::writer::{JobSetup, LEASE, Reservation};
 use crate::{Code, Database, Error, Invalid, Rules, Status, Writer, WriterBuilder};
 
 /// Gives the cost of the real job from the number of records written. It keeps the sandbox running.
@@ -110,6 +109,7 @@ impl Target for OpenStore {
             target: self,
             journal,
             is_conditional,
+            is_from_scan: opening.scan.is_some(),
             is_connected,
             monitor,
         })
@@ -143,6 +143,7 @@ pub(crate) struct StoreSink {
     target: OpenStore,
     journal: Arc<Journal>,
     is_conditional: bool,
+    is_from_scan: bool,
     is_connected: AtomicBool,
     monitor: Monitor,
 }
@@ -185,21 +186,15 @@ impl Sink for StoreSink {
         into.push((slot.stamp.serial, Prepared { content, origin: slot.origin }));
     }
 
-    fn size(prepared: &Self::Prepared) -> usize {
-        prepared.iter().map(|write| size_of_val(write) + write.1.size()).sum()
-    }
-
     async fn start(&self) -> Result<(), Error> {
         self.target.database.connect().await.inspect(|()| self.is_connected.store(true, Relaxed))
     }
 
-    async fn write(&self, chunks: Vec<PreparedChunk<Self::Prepared>>) -> Result<(), Error> {
-        let mut ranges = BTreeMap::<_, Vec<_>>::new();
-        for PreparedChunk { prepared, reservation, range } in chunks {
-            self.writer.reserve(reservation);
-            ranges.entry(range).or_default().push(prepared);
-        }
-        self.writer.write_numbered(deal(ranges.into_values().collect())).await
+    async fn write(&self, writes: Self::Prepared, reservation: Reservation) -> Result<(), Error> {
+        self.writer.reserve(reservation);
+        self.writer
+            .write_numbered(if self.is_from_scan { interleave(writes) } else { writes })
+            .await
     }
 
     async fn run(&self) -> Error {
@@ -255,17 +250,15 @@ impl Sink for StoreSink {
     }
 }
 
-/// Takes one write from each range of keys in turn, so that no server gets a run of them.
-fn deal<T>(mut ranges: Vec<Vec<Vec<T>>>) -> Vec<T> {
-    if let [only] = &mut ranges[..]
-        && let [only] = &mut only[..]
-    {
-        return std::mem::take(only);
+/// Takes one write from each part of a scan in turn. Neighbouring keys share a server, which would otherwise get a
+/// run of them.
+fn interleave(mut writes: Vec<(u64, Prepared)>) -> Vec<(u64, Prepared)> {
+    let parts = writes.chunk_by(|one, next| one.1.origin.input == next.1.origin.input);
+    let lengths = Vec::from_iter(parts.map(<[_]>::len));
+    let take_last = |len: &usize| writes.split_off(writes.len() - len).into_iter();
+    let mut parts = Vec::from_iter(lengths.iter().rev().map(take_last));
+    while !parts.is_empty() {
+        parts.retain_mut(|part| part.next().map(|write| writes.push(write)).is_some());
     }
-    let mut dealt = Vec::with_capacity(ranges.iter().flatten().map(Vec::len).sum());
-    let mut ranges = Vec::from_iter(ranges.into_iter().map(|chunks| chunks.into_iter().flatten()));
-    while !ranges.is_empty() {
-        ranges.retain_mut(|range| range.next().map(|write| dealt.push(write)).is_some());
-    }
-    dealt
+    writes
 }

@@ -7,11 +7,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::future::Either;
-use futures::stream::{self, BoxStream};
+use futures::stream::{self, BoxStream, Stream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
 
 use super::StoreSource;
 use super::key_list::{KeyList, Keys};
@@ -19,10 +21,18 @@ use crate::pipeline::disk::{blocking, joined};
 use crate::pipeline::feed::KEYS_AT_ONCE;
 use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
 use crate::pipeline::{Monitor, Options, Region, Sidecar};
-use crate::{Error, Part, Scan, Selection, Snapshot};
+use crate::{Batch, Error, Part, Scan, Selection, Snapshot};
 
 /// How many groups of listed keys are read at once.
 const LOOKUPS_IN_FLIGHT: usize = 4;
+
+/// Batches are gathered into a chunk up to this size, or for this long. The first is enough to be worth handing to a
+/// thread. The second gives a store keys from many parts at once.
+const ONE_TASK: (usize, Duration) = (128 << 10, Duration::from_millis(20));
+const MANY_PARTS: (usize, Duration) = (2 << 20, Duration::from_secs(1));
+
+/// About what a record takes in a chunk besides its data.
+const RECORD_OVERHEAD: usize = 128;
 
 type Chunks<'a> = BoxStream<'a, Result<Chunk<Position>, Error>>;
 
@@ -91,12 +101,15 @@ impl ScanSource {
             move |left: &Vec<_>| Position { snapshot, parts: Some(left.clone()), keys: None };
         let mut left = Vec::from_iter(parts.iter().cloned().map(Some));
         let plan = Chunk::new(Vec::new(), position(&left));
-        let chunks = self.scan.read_all(parts).map_ok(move |(part, batch)| {
-            left[part] = batch.rest;
-            Chunk {
-                range: (left.len() > 1).then_some(part),
-                ..Chunk::of(batch.block, position(&left))
+        let limits = if self.scatters && parts.len() > 1 { MANY_PARTS } else { ONE_TASK };
+        let chunks = gather(self.scan.read_all(parts), limits).map_ok(move |mut batches| {
+            let mut chunk = Chunk::default();
+            batches.sort_by_key(|&(part, _)| part);
+            for (part, Batch { block, rest }) in batches {
+                left[part] = rest;
+                chunk.blocks.push((part, block));
             }
+            Chunk { position: Some(position(&left)), ..chunk }
         });
         stream::iter([Ok(plan)]).chain(chunks).boxed()
     }
@@ -211,6 +224,28 @@ impl JobSource for ScanSource {
     fn sync(&self) -> Result<(), Error> {
         self.list.get().map_or(Ok(()), |list| list.sync())
     }
+}
+
+fn gather(
+    batches: BoxStream<'static, Result<(usize, Batch), Error>>,
+    (most_bytes, patience): (usize, Duration),
+) -> impl Stream<Item = Result<Vec<(usize, Batch)>, Error>> {
+    let size = |(_, Batch { block, .. }): &(usize, Batch)| {
+        block.size().unwrap_or(0) + block.count() as usize * RECORD_OVERHEAD
+    };
+    stream::try_unfold(batches.fuse(), move |mut batches| async move {
+        let Some(first) = batches.try_next().await? else { return Ok(None) };
+        let deadline = Instant::now() + patience;
+        let (mut bytes, mut gathered) = (size(&first), vec![first]);
+        while bytes < most_bytes
+            && let Ok(Some(batch)) = timeout_at(deadline, batches.next()).await
+        {
+            let batch = batch?;
+            bytes += size(&batch);
+            gathered.push(batch);
+        }
+        Ok(Some((gathered, batches)))
+    })
 }
 
 /// Parts in an order in which those that are read at the same time lie far apart.
