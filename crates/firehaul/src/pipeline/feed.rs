@@ -74,7 +74,10 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
                 earlier.ledger.doubtful.contains(entry.number).then(|| window.clone())
             };
             self.reread(
-                entries.iter().map(|entry| Reread::new(entry.clone(), 0, window(entry))).collect(),
+                entries
+                    .iter()
+                    .map(|entry| Reread::new(Entry::clone(entry), 0, window(entry)))
+                    .collect(),
             )
             .await?;
         }

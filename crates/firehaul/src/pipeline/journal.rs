@@ -28,7 +28,7 @@ pub(super) type LazyPosition = Box<dyn Fn() -> Result<Value, Error> + Send>;
 pub(super) struct Step {
     /// The source's position after its records, and the number of the record that follows.
     pub(super) position: Option<(u64, LazyPosition)>,
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<Arc<Entry>>,
     /// Its records as JSON Lines, if there is a backup.
     pub(super) backup: Vec<u8>,
 }
@@ -37,7 +37,7 @@ pub(super) struct Journal {
     /// The steps that no saved ledger accounts for yet, in the order of their reservations.
     steps: Mutex<VecDeque<Step>>,
     /// The pending records, by number. Some may have ended since.
-    entries: Mutex<BTreeMap<u64, Entry>>,
+    entries: Mutex<BTreeMap<u64, Arc<Entry>>>,
     /// Absent once the job has ended.
     files: Mutex<Option<Files>>,
     pub(super) checkpoint: Option<PathBuf>,
@@ -114,7 +114,7 @@ impl Journal {
 
     /// A pending record that the last save accounts for.
     pub(super) fn entry(&self, number: u64) -> Entry {
-        self.entries.lock().get(&number).expect("a record is saved before it is sent").clone()
+        Entry::clone(self.entries.lock().get(&number).expect("a record is saved before it is sent"))
     }
 
     /// Saves a ledger, and how far the output file that goes with it has come. It blocks.
@@ -151,7 +151,7 @@ impl Journal {
     }
 
     /// Adds new entries, and gives those to save: the new ones, or all that are pending.
-    fn merge(&self, new: Vec<Entry>, ledger: &Ledger, is_whole: bool) -> Vec<Entry> {
+    fn merge(&self, new: Vec<Arc<Entry>>, ledger: &Ledger, is_whole: bool) -> Vec<Arc<Entry>> {
         let mut entries = self.entries.lock();
         entries.extend(new.iter().map(|entry| (entry.number, entry.clone())));
         if !is_whole {
@@ -185,7 +185,7 @@ impl Files {
         &mut self,
         ledger: Ledger,
         output: Mark,
-        pending: Vec<Entry>,
+        pending: Vec<Arc<Entry>>,
         is_whole: bool,
     ) -> Result<(), Error> {
         let reached = match self.replay {

@@ -296,7 +296,7 @@ impl<'p, K: Sink> Builder<'p, K> {
             self.ready.reservation.fan_outs.push(FanOut { record: entry.number, writes, ended });
         }
         if is_kept {
-            self.ready.step.entries.push(entry);
+            self.ready.step.entries.push(entry.into());
         }
     }
 

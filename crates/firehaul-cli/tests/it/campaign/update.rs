@@ -48,7 +48,7 @@ fn update(&Case(kind, selection, others, snapshots): &Case, trial: &mut Trial) {
             .run(trial);
 
     let (history, doubts) = (&outcome.history, outcome.dead_keys());
-    let (mut raises, mut due) = (0, 0);
+    let (mut raises, mut lasting, mut due) = (0, 0, 0);
     for (key, versions) in &history.0 {
         // A record that is deleted and made again is another record.
         for life in versions.split_inclusive(|version| version.written.fields.is_none()) {
@@ -59,6 +59,9 @@ fn update(&Case(kind, selection, others, snapshots): &Case, trial: &mut Trial) {
                 "{key} did not pass: {raised:?}"
             );
             raises += raised.len() as u64;
+            if life.last().unwrap().written.fields.is_some() {
+                lasting += raised.len() as u64;
+            }
             if history.passes_throughout(key, selection) && !doubts.contains(key) {
                 assert!(raised.len() == 1, "{key} was not raised: {life:?}");
                 due += 1;
@@ -85,9 +88,9 @@ fn update(&Case(kind, selection, others, snapshots): &Case, trial: &mut Trial) {
             [0, doubts.len() as u64],
             "failed and in doubt"
         );
-        // With no history, a write to a record that has gone since cannot be counted.
+        // An unanswered write cannot be counted if its record has gone since, or if there is no history.
         let least =
-            if kind == Kind::Firestore && snapshots == Snapshots::Last { raises } else { due };
+            if kind == Kind::Firestore && snapshots == Snapshots::Last { lasting } else { due };
         assert!((least..=raises).contains(&counts.written), "{counts:?}, with {raises} raised");
     }
 }

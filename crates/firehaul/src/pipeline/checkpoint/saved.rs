@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -29,7 +30,7 @@ pub(crate) struct Saved {
     /// In the file, it is absent if it is the last save's.
     pub(in crate::pipeline) position: Option<Position>,
     /// In the file, only the entries that are new or have changed since the last save.
-    pub(in crate::pipeline) pending: Vec<Entry>,
+    pub(in crate::pipeline) pending: Vec<Arc<Entry>>,
 }
 
 /// Where the source goes on from.

@@ -131,7 +131,9 @@ fn of_writer(stored: &Stored, path: &Path) -> serde_json::Result<Saved> {
     let mut keys = HashSet::new();
     for (number, key, _, digest) in Vec::<(u64, String, usize, u64)>::deserialize(&scan["taken"])? {
         if keys.insert(key.clone()) {
-            saved.pending.push(Entry { number, key, digest: Some(digest), evidence: Vec::new() });
+            saved
+                .pending
+                .push(Entry { number, key, digest: Some(digest), evidence: Vec::new() }.into());
             saved.ledger.pending.insert(number);
         } else {
             saved.ledger.pending.remove(number);
