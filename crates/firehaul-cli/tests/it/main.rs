@@ -40,4 +40,6 @@ mod stopping;
 mod storage;
 mod support;
 mod timeline;
+#[cfg(unix)]
+mod upgrades;
 mod verify;

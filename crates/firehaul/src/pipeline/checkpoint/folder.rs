@@ -57,12 +57,19 @@ pub(super) fn check_other_jobs(job: &Identity, own: &Path) -> Result<(), Error> 
 
 /// Lets later jobs find a checkpoint that is kept elsewhere. The folder may not be there to write to.
 pub(super) fn list(checkpoint: &Path) {
-    let checkpoint = resolve(checkpoint);
-    let name = siphasher::sip::SipHasher13::new().hash(checkpoint.as_os_str().as_encoded_bytes());
     #[cfg(unix)]
     if let Ok(folder) = state_folder() {
-        let _ = std::os::unix::fs::symlink(checkpoint, folder.join(format!("{name:016x}.json")));
+        let _ = std::os::unix::fs::symlink(resolve(checkpoint), folder.join(link_name(checkpoint)));
     }
+}
+
+pub(super) fn unlist(checkpoint: &Path) {
+    let _ = locate().and_then(|folder| fs::remove_file(folder.join(link_name(checkpoint))));
+}
+
+fn link_name(checkpoint: &Path) -> String {
+    let path = resolve(checkpoint).into_os_string();
+    format!("{:016x}.json", siphasher::sip::SipHasher13::new().hash(path.as_encoded_bytes()))
 }
 
 /// Every checkpoint in the folder that can be read. On the way, it removes links to those that are gone.

@@ -190,6 +190,7 @@ impl Checkpoint {
             }
             _ => {}
         }
+        folder::unlist(&self.path);
         let _ = fs::remove_file(Sidecar::Keys.beside(&self.path));
         let _ = fs::remove_dir_all(Sidecar::Reads.beside(&self.path));
         Ok(())
