@@ -60,7 +60,7 @@ impl ConnectionFlags {
     }
 }
 
-/// For one side of a job between two stores. Each goes before the flag that serves both.
+/// For one side of a job between two stores. Each overrides the flag that serves both.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Each side")]
 pub(crate) struct SideFlags {

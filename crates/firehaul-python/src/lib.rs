@@ -1,6 +1,6 @@
 //! The private extension module of the Python package, which `python/firehaul` gives its public face.
 //!
-//! No task on the runtime takes the GIL, so none can deadlock on it or outlive the interpreter with it. Whatever
+//! No async task on the runtime takes the GIL, so none can deadlock on it or outlive the interpreter with it. Whatever
 //! must wait is a [`runtime::Pending`], which Python drives in short slices, handling signals and failures between.
 
 mod credentials;

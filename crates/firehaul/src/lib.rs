@@ -47,7 +47,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! It also takes the services' own messages, from [`firestore::proto`] and [`bigtable::proto`].
+//! Here [`Transform`] is a change that the service works out, such as an increment. A writer also takes the services'
+//! own messages, from [`firestore::proto`] and [`bigtable::proto`].
 //!
 //! # Records
 //!
@@ -91,8 +92,8 @@
 //!
 //! # Reading
 //!
-//! A [`Scan`] reads what a [`Selection`] picks, on many streams at once. A stream that breaks is resumed, and no
-//! record is lost or repeated.
+//! A [`Scan`] reads what a [`Selection`] picks, on many streams at once. A stream that breaks is resumed. In key
+//! order, or with a snapshot, no record is lost or repeated.
 //!
 //! ```no_run
 //! use firehaul::{Database, QosBuilder, Scan, Selection};
@@ -115,7 +116,7 @@
 //! # Running a whole job
 //!
 //! A [`Job`](job::Job) is what the command runs: an import, an export, a conversion, a copy, an update, a delete or a
-//! verify. With a checkpoint, it can be resumed after any kind of stop.
+//! verify. With a checkpoint, it can be resumed after an interrupt, an outage or a crash.
 //!
 //! ```no_run
 //! use firehaul::job::{Checkpointing, FileSource, Import, Job, Monitor, Options, StoreTarget};
@@ -171,8 +172,8 @@
 //!
 //! # Errors
 //!
-//! An [`Error`] says what kind of stop it was. Its [`Message`] holds the options that are at fault or that would help
-//! as data, so that a program can show them in its own users' words.
+//! An [`Error`] says what kind of stop it was. Its [`Message`] lists the options that it mentions, so a program
+//! can show them under its own names.
 //!
 //! ```
 //! use firehaul::{Database, QosBuilder, Writer};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, FileSource, FileTarget, Monitor, Options, Report, describe};
 use crate::pipeline::files::check_csv;
-use crate::pipeline::{Parts, SharedTransform};
+use crate::pipeline::{SharedTransform, Stages};
 use crate::{CsvOptions, Error, FormatOptions};
 
 /// Writes the records of files to another file, in order.
@@ -56,7 +56,7 @@ impl Convert {
         source.format = self.from.format.clone();
         check_csv(source.names(), &source.format)?;
         let (description, target) = (describe(&self), self.to.check(monitor)?);
-        Parts::new(description, source, self.transform, target)
+        Stages::new(description, source, self.transform, target)
             .run(options, monitor)
             .await
             .map(Report::of_file)

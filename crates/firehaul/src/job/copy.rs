@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, Monitor, Options, Report, StoreSource, StoreTarget, describe};
 use crate::message::{Message, message, option};
-use crate::pipeline::{Parts, SharedTransform};
+use crate::pipeline::{SharedTransform, Stages};
 use crate::{Error, Rules, Selection};
 
 /// Writes what a selection picks to another place, under the same keys. References into the source's database follow
@@ -71,7 +71,7 @@ impl Copy {
             monitor,
         )?;
         let target = self.to.open(Rules::default(), options).await?;
-        Parts::new(describe(&self), source, self.transform, target)
+        Stages::new(describe(&self), source, self.transform, target)
             .run(options, monitor)
             .await
             .map(Report::of_store)

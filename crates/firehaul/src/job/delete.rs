@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, Monitor, Options, Report, StoreSource, describe};
 use crate::message::{message, option};
-use crate::pipeline::{Effect, Emitter, Parts, serialize_path};
+use crate::pipeline::{Effect, Emitter, Stages, serialize_path};
 use crate::store::Model;
 use crate::{Error, Format, FormatOptions, Record, Rules, Selection};
 
 /// Deletes what a selection picks: whole documents or rows or, if it names families, those families of each row.
 ///
-/// With a filter or a backup, a document goes only as it was read. If it has changed, it is read, tested and saved
+/// With a query or a backup, a document goes only as it was read. If it has changed, it is read, tested and saved
 /// again. With a backup, a row loses just the cells that were saved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,7 +52,7 @@ impl Delete {
         let delete = move |stored: &Record, out: &mut Emitter<'_>| {
             out.emit(model.deletion(stored, &selection, is_conditional))
         };
-        let parts = Parts {
+        let parts = Stages {
             description: describe(&self),
             source: self.from.open_as(&reading, options, monitor)?,
             transform: Some(delete.into()),

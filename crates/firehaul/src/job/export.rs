@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, FileTarget, Monitor, Options, Report, StoreSource, describe};
 use crate::Error;
-use crate::pipeline::{Parts, SharedTransform};
+use crate::pipeline::{SharedTransform, Stages};
 
 /// Writes what a selection picks to a file. Ranges of keys are read side by side and interleaved, unless the
 /// selection has an order or a limit, or `max_parallelism` is 1.
@@ -35,7 +35,7 @@ impl Export {
         let description = describe(&self);
         let source = self.from.open(options, monitor)?;
         let target = self.to.check(monitor)?;
-        Parts::new(description, source, self.transform, target)
+        Stages::new(description, source, self.transform, target)
             .run(options, monitor)
             .await
             .map(Report::of_file)

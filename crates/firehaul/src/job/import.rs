@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, FileSource, Monitor, Options, Report, StoreTarget, describe};
 use crate::pipeline::files::check_csv;
-use crate::pipeline::{Parts, SharedTransform};
+use crate::pipeline::{SharedTransform, Stages};
 use crate::{Error, Rules};
 
 /// Writes the records of files to a store, in order for each key.
@@ -39,7 +39,7 @@ impl Import {
         let files = self.from.locate(None, options, monitor).await?;
         check_csv(files.names(), &files.format)?;
         let source = files.bound_for(Some(target.model().destination()), self.rules.clone());
-        Parts::new(describe(&self), source, self.transform, target)
+        Stages::new(describe(&self), source, self.transform, target)
             .run(options, monitor)
             .await
             .map(Report::of_store)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, Monitor, Options, Report, StoreSource, describe};
 use crate::message::{Quoted, message, option};
-use crate::pipeline::{Effect, Emitter, Parts, SharedTransform, Transform};
+use crate::pipeline::{Effect, Emitter, SharedTransform, Stages, Transform};
 use crate::record::compare::{self, FieldDifference, changes, data, first_difference};
 use crate::record::{Piece, is_reserved};
 use crate::store::Model;
@@ -58,7 +58,7 @@ impl Update {
         let model = target.model();
         let reading = model.reading_to_change(Selection { keys_only: false, ..selection });
         let preview = self.rehearse.then(|| (monitor.clone(), AtomicUsize::new(0)));
-        let parts = Parts {
+        let parts = Stages {
             description: describe(&self),
             source: self.from.open_as(&reading, options, monitor)?,
             transform: Some(Change { transform: self.transform, model, preview }.into()),

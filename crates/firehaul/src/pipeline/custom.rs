@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::files::FileTarget;
 use super::source::{Chunk, JobSource, Replay, Source};
 use super::stores::StoreTarget;
-use super::{Monitor, Options, Parts, Region, SharedTransform};
+use super::{Monitor, Options, Region, SharedTransform, Stages};
 use crate::{Error, Rules, Summary};
 
 /// A job that reads a program's own [`Source`]. The [module's page](super) has an example.
@@ -46,7 +46,7 @@ impl<S: Source> Pipeline<S> {
         let to = to.resolved()?;
         let description = self.describe(&to);
         let target = to.open(self.rules.clone(), options).await?;
-        Ok(Parts::new(description, ProgramSource(self.name, self.source), self.transform, target)
+        Ok(Stages::new(description, ProgramSource(self.name, self.source), self.transform, target)
             .run(options, monitor)
             .await?
             .0)
@@ -63,7 +63,7 @@ impl<S: Source> Pipeline<S> {
             return Err(Error::usage("rules are for a store; a file takes records as they are"));
         }
         let (description, target) = (self.describe(&to), to.check(monitor)?);
-        Ok(Parts::new(description, ProgramSource(self.name, self.source), self.transform, target)
+        Ok(Stages::new(description, ProgramSource(self.name, self.source), self.transform, target)
             .run(options, monitor)
             .await?
             .0)

@@ -21,7 +21,7 @@ use super::{Checkpointing, Monitor, Options, SharedTransform};
 use crate::{Error, Scan, Summary};
 
 /// All that a job chooses.
-pub(crate) struct Parts<S, T> {
+pub(crate) struct Stages<S, T> {
     /// What the checkpoint knows the job by.
     pub(crate) description: Value,
     pub(crate) source: S,
@@ -43,8 +43,8 @@ pub(crate) struct Effect {
     pub(crate) backup: Option<PathBuf>,
 }
 
-impl<S: JobSource, T: Target> Parts<S, T> {
-    /// Parts that leave the source as it is.
+impl<S: JobSource, T: Target> Stages<S, T> {
+    /// Stages that leave the source as it is.
     pub(crate) fn new(
         description: Value,
         source: S,

@@ -39,14 +39,14 @@ pub(super) struct Journal {
     /// The pending records, by number. Some may have ended since.
     entries: Mutex<BTreeMap<u64, Arc<Entry>>>,
     /// Absent once the job has ended.
-    files: Mutex<Option<Files>>,
+    files: Mutex<Option<JournalFiles>>,
     pub(super) checkpoint: Option<PathBuf>,
     /// Whether anything depends on saves. If not, none need be made.
     pub(super) is_needed: bool,
 }
 
 /// What a save works on.
-struct Files {
+struct JournalFiles {
     checkpoint: Option<Checkpoint>,
     backup: Option<Backup>,
     dead_letters: Arc<DeadLetters>,
@@ -81,7 +81,7 @@ impl Journal {
             ),
             checkpoint: checkpoint.as_ref().map(|checkpoint| checkpoint.path().into()),
             is_needed: checkpoint.is_some() || effect.is_conditional,
-            files: Mutex::new(Some(Files {
+            files: Mutex::new(Some(JournalFiles {
                 checkpoint,
                 backup,
                 dead_letters,
@@ -180,7 +180,7 @@ impl Journal {
     }
 }
 
-impl Files {
+impl JournalFiles {
     fn save(
         &mut self,
         ledger: Ledger,

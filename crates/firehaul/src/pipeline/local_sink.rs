@@ -17,7 +17,7 @@ use super::disk::{blocking, joined};
 use super::journal::Journal;
 use super::sink::{Item, Opening, Sink, Slot};
 use crate::record::{Invalid, Record};
-use crate::write::{Failure, Refusal, Subject};
+use crate::write::{Failure, Rejection, Subject};
 use crate::writer::{Ledger, Reservation, record_of};
 use crate::{Error, Scan};
 
@@ -128,7 +128,7 @@ impl<O: Outlet> Sink for LocalSink<O> {
                 }
                 match record.check().and_then(|()| (self.encode)(record, &mut into.bytes)) {
                     Ok(()) => return into.written += 1,
-                    Err(cause) => Refusal::new(cause, Subject::record(record)),
+                    Err(cause) => Rejection::new(cause, Subject::record(record)),
                 }
             }
             Item::Failed(refusal) => refusal,

@@ -61,7 +61,7 @@ mod transform;
 pub(crate) use self::checkpoint::{Checkpoint, Identity, Saved, Sidecar};
 pub use self::custom::Pipeline;
 pub(crate) use self::disk::{blocking, serialize_path};
-pub(crate) use self::driver::{Effect, Parts};
+pub(crate) use self::driver::{Effect, Stages};
 use self::monitor::{Monitor, Progress};
 use self::options::{Checkpointing, Options};
 pub(crate) use self::region::Region;

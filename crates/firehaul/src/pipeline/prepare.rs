@@ -15,7 +15,7 @@ use super::{Effect, Emitter, Monitor, SharedTransform};
 use crate::record::{Invalid, Piece, Record, Unparsed};
 use crate::scan::Current;
 use crate::store::{Applied, Doubt, Model, Origin};
-use crate::write::{Refusal, Stamp, Subject};
+use crate::write::{Rejection, Stamp, Subject};
 use crate::writer::{FanOut, Ledger, Reservation, write_number};
 use crate::{Error, Scan, Status};
 
@@ -211,7 +211,7 @@ impl<'p, K: Sink> Builder<'p, K> {
                 self.error = Some(Error::Service(Status::new(Code::Internal, cause)));
             }
             (Err(Unparsed { text, cause }), _) => {
-                self.put(Item::Failed(Refusal::new(cause, Subject::Text(text))), None);
+                self.put(Item::Failed(Rejection::new(cause, Subject::Text(text))), None);
             }
             (Ok(record), transform) => {
                 match transform {
@@ -247,7 +247,7 @@ impl<'p, K: Sink> Builder<'p, K> {
     /// Importing the dead letter would write the record untransformed, so it is kept as text.
     #[cold]
     fn fail(&mut self, cause: Invalid, record: &Record) {
-        self.put(Item::Failed(Refusal::new(cause, Subject::text_of(record))), Some(record));
+        self.put(Item::Failed(Rejection::new(cause, Subject::text_of(record))), Some(record));
     }
 
     /// Notes what the journal needs to know of a stored record.

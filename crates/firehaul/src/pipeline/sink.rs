@@ -12,7 +12,7 @@ use super::journal::Journal;
 use super::{Effect, Monitor, Options, Progress, Region};
 use crate::record::Record;
 use crate::store::{Model, Origin};
-use crate::write::{Refusal, Stamp};
+use crate::write::{Rejection, Stamp};
 use crate::writer::{Conflict, Ledger, Reservation};
 use crate::{Error, Scan};
 
@@ -121,7 +121,7 @@ pub(crate) trait Sink: Send + Sync + 'static {
 /// One outcome of a source's record.
 pub(crate) enum Item<'r> {
     Record(&'r Record),
-    Failed(Refusal),
+    Failed(Rejection),
     /// It gave no result.
     Skipped,
     /// What it calls for turns out to have been done.

@@ -80,7 +80,7 @@ pub(crate) trait Scanner: Send + Sync {
     }
 }
 
-/// A piece of a scan: the request that reads it. It can be stored, or sent to another process.
+/// One range of a scan: the request that reads it. It can be stored, or sent to another process.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Part(pub(crate) Bytes);

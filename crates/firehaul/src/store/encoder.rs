@@ -9,7 +9,7 @@ use firehaul_qos::Safety;
 
 use super::Store;
 use crate::record::{Invalid, Record};
-use crate::write::{Encoded, Head, Protocol, Refusal, Rules, Stamp, Subject, Write};
+use crate::write::{Encoded, Head, Protocol, Rejection, Rules, Stamp, Subject, Write};
 
 /// A write that is encoded and checked, from [`Writer::prepare`](crate::Writer::prepare). One that breaks a
 /// limit is still written, so that it is counted and fails in its turn.
@@ -21,7 +21,7 @@ pub struct Prepared {
 
 pub(crate) enum Content {
     Write(Write),
-    Refused(Box<Refusal>),
+    Rejected(Box<Rejection>),
     /// A job's record that needs no write.
     Skipped,
     /// A job's record whose write turns out to have been applied.
@@ -72,14 +72,14 @@ impl Prepared {
     pub fn size(&self) -> usize {
         match &self.content {
             Content::Write(write) => write.encoded().len(),
-            Content::Refused(refusal) => refusal.subject.len(),
+            Content::Rejected(refusal) => refusal.subject.len(),
             Content::Skipped | Content::AlreadyWritten => 0,
         }
     }
 
     #[cold]
     pub(crate) fn refused(cause: Invalid, subject: Subject) -> Self {
-        Content::Refused(Box::new(Refusal::new(cause, subject))).into()
+        Content::Rejected(Box::new(Rejection::new(cause, subject))).into()
     }
 
     /// One of a service's own messages, once it has been checked.

@@ -54,8 +54,8 @@ impl Subject {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(Refusal { cause, subject, source_key, in_doubt }: Refusal) -> Self {
+impl From<Rejection> for Failure {
+    fn from(Rejection { cause, subject, source_key, in_doubt }: Rejection) -> Self {
         let status =
             Status::new(if in_doubt { Code::Unknown } else { Code::InvalidArgument }, cause);
         Self { source_key, ..Self::new(status, in_doubt, subject) }
@@ -63,7 +63,7 @@ impl From<Refusal> for Failure {
 }
 
 /// Something that is not sent at all.
-pub(crate) struct Refusal {
+pub(crate) struct Rejection {
     pub(crate) cause: Invalid,
     pub(crate) subject: Subject,
     pub(crate) source_key: Option<String>,
@@ -71,7 +71,7 @@ pub(crate) struct Refusal {
     pub(crate) in_doubt: bool,
 }
 
-impl Refusal {
+impl Rejection {
     #[cold]
     pub(crate) fn new(cause: Invalid, subject: Subject) -> Self {
         Self { cause, subject, source_key: None, in_doubt: false }

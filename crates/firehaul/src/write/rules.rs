@@ -90,7 +90,7 @@ impl Rules {
 pub(crate) struct Stamp {
     pub(crate) micros: i64,
     pub(crate) id_seed: [u8; 16],
-    /// The record's number in its job.
+    /// The write's number in its job.
     #[serde(skip)]
     pub(crate) serial: u64,
 }

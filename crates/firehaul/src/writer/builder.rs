@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::driver::Driver;
-use super::journal::Journal;
+use super::schedule::SaveSchedule;
 use super::state::{Shared, State};
 use super::{Conflict, FailureHandler, Handle, Ledger, Save, Success, SuccessHandler, Writer};
 use crate::metrics::{Pacing, Recorder};
@@ -144,7 +144,7 @@ impl WriterBuilder {
             request_timeout,
             calls: Default::default(),
             repeats: Default::default(),
-            journal: save.map(|save| Journal::new(save, lease, request_timeout, now())),
+            schedule: save.map(|save| SaveSchedule::new(save, lease, request_timeout, now())),
             vetted: Default::default(),
             pacing: Pacing::new(recorder),
         };

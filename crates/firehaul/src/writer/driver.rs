@@ -11,11 +11,11 @@ use parking_lot::MutexGuard;
 use tokio::task::JoinSet;
 use tonic::Code;
 
-use super::journal::Journal;
 use super::numbers::record_of;
 use super::repeats::Repeats;
 use super::reply_stats::ReplyStats;
 use super::request::{assemble, send};
+use super::schedule::SaveSchedule;
 use super::state::{Queued, REFUSAL_OVERHEAD, Shared, State};
 use super::{FailureHandler, SuccessHandler};
 use crate::metrics::Pacing;
@@ -34,7 +34,7 @@ pub(super) struct Driver {
     /// Each ends with its batch, the time at which that was put together, and its answer.
     pub(super) calls: JoinSet<(BatchId, SystemTime, Answer)>,
     pub(super) repeats: Repeats,
-    pub(super) journal: Option<Journal>,
+    pub(super) schedule: Option<SaveSchedule>,
     /// Whether the target itself is known to be acceptable to the service.
     pub(super) vetted: Arc<AtomicBool>,
     pub(super) pacing: Pacing,
@@ -68,14 +68,14 @@ impl Driver {
                     |&batch| assemble(store, &state, batch, started, self.request_timeout);
                 let requests: Vec<_> = batches.iter().map(assemble).collect();
                 let ledger = self
-                    .journal
+                    .schedule
                     .as_mut()
-                    .and_then(|journal| journal.due(&mut state, &batches, now));
+                    .and_then(|schedule| schedule.due(&mut state, &batches, now));
                 ended.extend(std::iter::from_fn(|| state.engine.poll_outcome()));
                 if !batches.is_empty() {
                     state.wake_waiters();
                 }
-                let next_save = self.journal.as_ref().and_then(Journal::next_save);
+                let next_save = self.schedule.as_ref().and_then(SaveSchedule::next_save);
                 let has_news = std::mem::take(&mut was_answered) || !batches.is_empty();
                 (
                     batches,
@@ -86,8 +86,8 @@ impl Driver {
                 )
             };
             status.inspect(|&status| self.pacing.on_status(status));
-            if let (Some(journal), Some(ledger)) = (&self.journal, ledger)
-                && let Err(error) = journal.save(ledger).await
+            if let (Some(schedule), Some(ledger)) = (&self.schedule, ledger)
+                && let Err(error) = schedule.save(ledger).await
             {
                 self.abandon(batches, error);
                 continue;
@@ -164,7 +164,7 @@ impl Driver {
                     {
                         running.on_doubt(queued, started, None)
                     }
-                    _ if self.journal.is_none() => {}
+                    _ if self.schedule.is_none() => {}
                     Verdict::Unanswered(_) | Verdict::TimedOut(_) => {
                         running.on_doubt(queued, started, Some(deadline))
                     }
@@ -175,7 +175,7 @@ impl Driver {
                 queued.cookies.replace(cookies.clone());
             }
         }
-        self.journal.iter_mut().for_each(|journal| journal.on_answer(batch));
+        self.schedule.iter_mut().for_each(|schedule| schedule.on_answer(batch));
         sent.inspect(|&sent| engine.postpone_deadline(batch, sent));
         self.repeats.end_expired(engine, batch, now() + self.request_timeout, &mut reply.verdicts);
         engine.handle_reply(now(), batch, reply);

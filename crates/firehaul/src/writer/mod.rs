@@ -1,15 +1,15 @@
 //! One writer for both stores.
 
 mod builder;
+mod callers;
 mod conflict;
 mod driver;
-mod journal;
 mod ledger;
 mod numbers;
 mod repeats;
 mod reply_stats;
 mod request;
-mod shared;
+mod schedule;
 mod state;
 
 use std::fmt;
@@ -25,9 +25,9 @@ use serde::Serialize;
 pub(crate) use self::builder::JobSetup;
 pub use self::builder::WriterBuilder;
 pub(crate) use self::conflict::Conflict;
-pub(crate) use self::journal::{LEASE, Save};
 pub(crate) use self::ledger::{FanOut, Ledger, Reservation};
 pub(crate) use self::numbers::{record_of, write_number};
+pub(crate) use self::schedule::{LEASE, Save};
 use self::state::{Shared, State};
 use crate::record::{Record, Value};
 use crate::store::{Encoder, Prepared, Writable};

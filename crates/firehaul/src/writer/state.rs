@@ -17,7 +17,7 @@ use super::{Conflict, Summary};
 use crate::metrics::Recorder;
 use crate::store::{Content, Encoder, Origin, Prepared};
 use crate::transport::now;
-use crate::write::{Failure, Refusal, Write};
+use crate::write::{Failure, Rejection, Write};
 use crate::{Error, Status};
 
 pub(super) struct Shared {
@@ -75,7 +75,7 @@ impl firehaul_qos::Write for Queued {
 pub(super) struct State {
     pub(super) engine: Engine<Queued, Status>,
     /// What was refused before sending, until the driver reports it.
-    pub(super) refused: Vec<(u64, Origin, Box<Refusal>)>,
+    pub(super) refused: Vec<(u64, Origin, Box<Rejection>)>,
     /// A write is pending there until it is written, or a handler has taken its failure.
     pub(super) running: LedgerState,
     /// Failures that no handler took.
@@ -184,7 +184,7 @@ impl State {
                 let queued = Queued { write, number, origin, cookies, lands_until };
                 self.running.submit(now, queued, &mut self.engine);
             }
-            Content::Refused(refusal) => {
+            Content::Rejected(refusal) => {
                 self.extra_bytes += refusal.subject.len() + REFUSAL_OVERHEAD;
                 self.refused.push((number, origin, refusal));
                 // What came before it still goes, so that the stop falls at a place the user can name.

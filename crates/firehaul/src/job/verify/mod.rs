@@ -18,7 +18,7 @@ use super::{
 };
 use crate::database::model_for;
 use crate::message::{message, option};
-use crate::pipeline::{Checkpoint, Entries, Identity, Parts, Saved, Sidecar, Sorting, blocking};
+use crate::pipeline::{Checkpoint, Entries, Identity, Saved, Sidecar, Sorting, Stages, blocking};
 use crate::store::Model;
 use crate::{Error, FormatOptions, Record, Rules, Selection, Summary};
 
@@ -139,7 +139,7 @@ impl Verify {
         }
         let rules =
             Rules { family: self.share_options()?, id: self.id.clone(), ..Rules::default() };
-        let comparison = Comparison::new(&self, rules, options, monitor)?;
+        let subjobs = Subjobs::new(&self, rules, options, monitor)?;
         let (mut checkpoint, _) =
             Checkpoint::open(Identity::of(describe(&self)), options, monitor)?;
         let scratch = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
@@ -149,8 +149,8 @@ impl Verify {
         if !options.resume {
             let _ = fs::remove_dir_all(&folder);
         }
-        let watch = monitor.watch(comparison.progress());
-        let result = comparison.run(&self, checkpoint.as_mut(), &folder).await;
+        let watch = monitor.watch(subjobs.progress());
+        let result = subjobs.run(&self, checkpoint.as_mut(), &folder).await;
         drop(watch);
         // A copy of the data is kept only for a run that has a reason to resume.
         let is_resumable = match &result {
@@ -170,7 +170,7 @@ impl Verify {
 }
 
 /// The jobs that a verify is made of: for each side a sort and, if it is a store, an export before that.
-struct Comparison {
+struct Subjobs {
     /// If both sides are files, the first record decides.
     model: Arc<OnceLock<Arc<dyn Model>>>,
     rules: Rules,
@@ -180,7 +180,7 @@ struct Comparison {
     sorts: [Monitor; 2],
 }
 
-impl Comparison {
+impl Subjobs {
     fn new(
         job: &Verify,
         rules: Rules,
@@ -287,7 +287,7 @@ impl Comparison {
         let entry = move |record: &Record| {
             model.get_or_init(|| model_for(record, &rules)).comparable(record, &rules)
         };
-        let parts = Parts::new(serde_json::Value::Null, source, None, Sorting(Arc::new(entry)));
+        let parts = Stages::new(serde_json::Value::Null, source, None, Sorting(Arc::new(entry)));
         Ok(parts.run(&self.options, monitor).await?.1)
     }
 }

@@ -80,20 +80,20 @@ impl Target for CheckedFile {
     async fn open(self, opening: Opening<'_>) -> Result<Self::Sink, Error> {
         let Self { end: FileTarget { output, format, storage }, place, writing } = self;
         let Opening { options, monitor, output: kept, .. } = opening;
-        let destination = match (&output, place) {
+        let medium = match (&output, place) {
             (Location::Url(url), _) => {
                 let upload = remote::prepare_upload(url, &storage, &opening).await?;
-                Destination::File(Draft::for_upload(url, upload, options, kept)?)
+                Medium::File(Draft::for_upload(url, upload, options, kept)?)
             }
-            (_, Some(place)) => Destination::File(Draft::open(place, options.overwrite, kept)?),
-            (Location::File(path), None) => Destination::Stream(
+            (_, Some(place)) => Medium::File(Draft::open(place, options.overwrite, kept)?),
+            (Location::File(path), None) => Medium::Stream(
                 File::options().append(true).open(path).map_err(Error::file(path))?.into(),
             ),
-            (Location::Standard, None) => Destination::Stdout,
+            (Location::Standard, None) => Medium::Stdout,
         };
         let spool = |convert| {
-            let file = match &destination {
-                Destination::File(draft) => draft.file.file.clone(),
+            let file = match &medium {
+                Medium::File(draft) => draft.file.file.clone(),
                 _ => Spool::temporary()?,
             };
             let on_note = monitor.note_listener();
@@ -103,7 +103,7 @@ impl Target for CheckedFile {
         let conversion =
             writing.convert.map(spool).transpose().map_err(|cause| output.error(cause))?;
         let outlet =
-            OutputFile { output, destination, conversion, frame: None, monitor: monitor.clone() };
+            OutputFile { output, medium, conversion, frame: None, monitor: monitor.clone() };
         let encode = move |record: &_, out: &mut _| {
             (writing.encode)(record, out);
             Ok(())
@@ -115,14 +115,14 @@ impl Target for CheckedFile {
 /// An output that is being written.
 pub(crate) struct OutputFile {
     output: Location,
-    destination: Destination,
+    medium: Medium,
     /// For a format that is made at the end.
     conversion: Option<(Spool, Convert)>,
     frame: Option<Frame<Box<dyn Write + Send>>>,
     monitor: Monitor,
 }
 
-enum Destination {
+enum Medium {
     Stdout,
     /// A named pipe or a device.
     Stream(Arc<File>),
@@ -131,10 +131,10 @@ enum Destination {
 
 impl OutputFile {
     fn writer(&self) -> Box<dyn Write + Send> {
-        match &self.destination {
-            Destination::Stdout => Box::new(io::stdout()),
-            Destination::Stream(file) => Box::new(file.clone()),
-            Destination::File(draft) => Box::new(draft.file.file.clone()),
+        match &self.medium {
+            Medium::Stdout => Box::new(io::stdout()),
+            Medium::Stream(file) => Box::new(file.clone()),
+            Medium::File(draft) => Box::new(draft.file.file.clone()),
         }
     }
 
@@ -184,8 +184,8 @@ impl Outlet for OutputFile {
             .take()
             .map_or(Ok(()), Frame::finish)
             .map_err(|cause| self.output.error(cause))?;
-        match &mut self.destination {
-            Destination::File(draft) => draft.file.sync(),
+        match &mut self.medium {
+            Medium::File(draft) => draft.file.sync(),
             _ => Ok(Mark::default()),
         }
     }
@@ -196,23 +196,19 @@ impl Outlet for OutputFile {
         // A compressed file with no frame at all would not open.
         self.frame().map(drop).map_err(|cause| self.output.error(cause))?;
         self.sync()?;
-        match (&self.destination, &self.conversion) {
-            (Destination::File(draft), None) => draft.publish(),
-            (Destination::File(draft), Some(_)) => {
-                draft.publish_converted(|file| self.convert(file))
-            }
+        match (&self.medium, &self.conversion) {
+            (Medium::File(draft), None) => draft.publish(),
+            (Medium::File(draft), Some(_)) => draft.publish_converted(|file| self.convert(file)),
             _ => self.convert(self.writer()),
         }
     }
 
     fn release(&mut self, can_resume: bool) {
-        match &self.destination {
-            Destination::File(draft)
-                if !can_resume || draft.file.len().is_ok_and(|len| len == 0) =>
-            {
+        match &self.medium {
+            Medium::File(draft) if !can_resume || draft.file.len().is_ok_and(|len| len == 0) => {
                 draft.remove()
             }
-            Destination::File(_) => {}
+            Medium::File(_) => {}
             // What has gone to a stream stays there, and should at least be readable.
             _ => _ = self.sync(),
         }

@@ -13,7 +13,7 @@ use crate::pipeline::journal::Journal;
 use crate::pipeline::sink::{Item, Opening, Sink, Slot, Target};
 use crate::pipeline::{Monitor, Options, Progress, Region};
 use crate::store::{Content, Model, Prepared};
-use crate::write::{Refusal, Subject};
+use crate::write::{Rejection, Subject};
 use crate::writer::{JobSetup, LEASE, Reservation};
 use crate::{Code, Database, Error, Invalid, Rules, Status, Writer, WriterBuilder};
 
@@ -21,7 +21,7 @@ use crate::{Code, Database, Error, Invalid, Rules, Status, Writer, WriterBuilder
 type Forecaster = Box<dyn Fn(u64) -> Forecast + Send + Sync>;
 
 /// A [`StoreTarget`] that is open, and whose options have been checked.
-pub(crate) struct OpenStore {
+pub(crate) struct CheckedStore {
     database: Database,
     qos: QosBuilder,
     rules: Rules,
@@ -29,7 +29,11 @@ pub(crate) struct OpenStore {
 }
 
 impl StoreTarget {
-    pub(crate) async fn open(&self, rules: Rules, options: &Options) -> Result<OpenStore, Error> {
+    pub(crate) async fn open(
+        &self,
+        rules: Rules,
+        options: &Options,
+    ) -> Result<CheckedStore, Error> {
         let (database, qos, rehearsal) = match self.rehearse {
             false => (
                 Database::open_with(self.address.clone(), &self.settings)?,
@@ -54,12 +58,12 @@ impl StoreTarget {
                 ));
             }
         };
-        let target = OpenStore { database, qos, rules, rehearsal };
+        let target = CheckedStore { database, qos, rules, rehearsal };
         target.builder().check().map(|_| target)
     }
 }
 
-impl OpenStore {
+impl CheckedStore {
     pub(crate) fn model(&self) -> Arc<dyn Model> {
         self.database.store().model()
     }
@@ -69,7 +73,7 @@ impl OpenStore {
     }
 }
 
-impl Target for OpenStore {
+impl Target for CheckedStore {
     type Sink = StoreSink;
 
     fn region(&self) -> Result<Region, &'static str> {
@@ -140,7 +144,7 @@ fn with_dead_letters(
 
 pub(crate) struct StoreSink {
     writer: Writer,
-    target: OpenStore,
+    target: CheckedStore,
     journal: Arc<Journal>,
     is_conditional: bool,
     is_from_scan: bool,
@@ -163,24 +167,24 @@ impl Sink for StoreSink {
     fn prepare(&self, slot: &Slot<'_>, item: Item<'_>, into: &mut Self::Prepared) {
         let mut content = match item {
             Item::Record(record) => self.writer.encoder().record(record, &slot.stamp).content,
-            Item::Failed(refusal) => Content::Refused(refusal.into()),
+            Item::Failed(refusal) => Content::Rejected(refusal.into()),
             Item::Skipped => Content::Skipped,
             Item::AlreadyWritten => Content::AlreadyWritten,
         };
         match &mut content {
             Content::Write(write) if slot.is_in_doubt => {
                 let cause = Invalid::new("no answer came, and the record has been changed since");
-                let refusal = Refusal {
+                let refusal = Rejection {
                     in_doubt: true,
-                    ..Refusal::new(cause, Subject::Write(write.clone()))
+                    ..Rejection::new(cause, Subject::Write(write.clone()))
                 };
-                content = Content::Refused(refusal.into());
+                content = Content::Rejected(refusal.into());
             }
             // The ledger is then saved before it is sent, and with it the record's backup and evidence.
             Content::Write(write) if self.is_conditional => {
                 (write.safety, write.rereads) = (write.safety.max(Safety::Guarded), slot.rereads)
             }
-            Content::Refused(refusal) => refusal.source_key = slot.source_key(),
+            Content::Rejected(refusal) => refusal.source_key = slot.source_key(),
             _ => {}
         }
         into.push((slot.stamp.serial, Prepared { content, origin: slot.origin }));

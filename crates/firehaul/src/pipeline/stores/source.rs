@@ -34,11 +34,11 @@ const MANY_PARTS: (usize, Duration) = (2 << 20, Duration::from_secs(1));
 /// About what a record takes in a chunk besides its data.
 const RECORD_OVERHEAD: usize = 128;
 
-type Chunks<'a> = BoxStream<'a, Result<Chunk<Position>, Error>>;
+type Chunks<'a> = BoxStream<'a, Result<Chunk<ScanPosition>, Error>>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Position {
+pub(crate) struct ScanPosition {
     /// The time that the selection's `now` came to.
     snapshot: Option<Snapshot>,
     /// What is left of each part, once there is a plan.
@@ -98,7 +98,7 @@ impl ScanSource {
 
     fn read_parts(&self, parts: Vec<Part>, snapshot: Option<Snapshot>) -> Chunks<'static> {
         let position =
-            move |left: &Vec<_>| Position { snapshot, parts: Some(left.clone()), keys: None };
+            move |left: &Vec<_>| ScanPosition { snapshot, parts: Some(left.clone()), keys: None };
         let mut left = Vec::from_iter(parts.iter().cloned().map(Some));
         let plan = Chunk::new(Vec::new(), position(&left));
         let limits = if self.scatters && parts.len() > 1 { MANY_PARTS } else { ONE_TASK };
@@ -119,7 +119,7 @@ impl ScanSource {
         let kept = snapshot.read_all(parts).map(move |batch| {
             let (_, batch) = batch?;
             let keys = Some(list.add(&batch)?);
-            Ok(Chunk::of(batch.block, Position { keys, ..Position::default() }))
+            Ok(Chunk::of(batch.block, ScanPosition { keys, ..ScanPosition::default() }))
         });
         // A scan gives nothing after its first error.
         let go_on = |chunk: Result<_, Error>| match chunk {
@@ -140,7 +140,7 @@ impl ScanSource {
             list.list_the_rest(&scan).await?;
         }
         let (listed, groups) = blocking(move || list.untaken(KEYS_AT_ONCE)).await?;
-        let position = |keys| Position { keys: Some(keys), ..Position::default() };
+        let position = |keys| ScanPosition { keys: Some(keys), ..ScanPosition::default() };
         let fetch = move |(keys, after): (Vec<Vec<u8>>, Keys)| {
             let scan = scan.clone();
             // A task of its own, so that its calls are not left waiting while the sink is full.
@@ -167,7 +167,7 @@ impl ScanSource {
     }
 
     /// A checkpoint of version 1 has the time only in its parts.
-    fn snapshot_at(&self, position: &Position) -> Option<Snapshot> {
+    fn snapshot_at(&self, position: &ScanPosition) -> Option<Snapshot> {
         let mut parts = position.parts.iter().flatten().flatten();
         let of_parts = parts.find_map(|part| self.scan.scanner.snapshot_of(part));
         of_parts.map(Snapshot::At).or(position.snapshot)
@@ -175,9 +175,9 @@ impl ScanSource {
 }
 
 impl Source for ScanSource {
-    type Position = Position;
+    type Position = ScanPosition;
 
-    fn read(&self, from: Option<Position>) -> Chunks<'_> {
+    fn read(&self, from: Option<ScanPosition>) -> Chunks<'_> {
         let position = from.unwrap_or_default();
         let snapshot = self.snapshot_at(&position);
         let chunks = async move {
@@ -205,15 +205,15 @@ impl JobSource for ScanSource {
         vec![self.region.clone()]
     }
 
-    async fn begin(&self) -> Result<Option<Position>, Error> {
+    async fn begin(&self) -> Result<Option<ScanPosition>, Error> {
         if self.scan.selection.at != Some(Snapshot::Now) {
             return Ok(None);
         }
         let snapshot = Some(Snapshot::At(self.scan.scanner.now().await?));
-        Ok(Some(Position { snapshot, ..Position::default() }))
+        Ok(Some(ScanPosition { snapshot, ..ScanPosition::default() }))
     }
 
-    fn scan(&self, position: Option<&Position>) -> Result<Option<Scan>, Error> {
+    fn scan(&self, position: Option<&ScanPosition>) -> Result<Option<Scan>, Error> {
         self.scan_at(position.and_then(|position| self.snapshot_at(position))).map(Some)
     }
 

@@ -24,7 +24,7 @@ const SLACK: Duration = Duration::from_secs(1);
 /// Makes a ledger durable. It may block.
 pub(crate) type Save = Arc<dyn Fn(Ledger) -> Result<(), Error> + Send + Sync>;
 
-pub(super) struct Journal {
+pub(super) struct SaveSchedule {
     save: Save,
     lease: u64,
     request_timeout: Duration,
@@ -41,7 +41,7 @@ pub(super) struct Journal {
     progress: u64,
 }
 
-impl Journal {
+impl SaveSchedule {
     pub(super) fn new(save: Save, lease: u64, request_timeout: Duration, now: Instant) -> Self {
         Self {
             save,
