@@ -139,6 +139,7 @@ def verify(
     def side(name: File, prefix: str) -> dict[str, Any]:
         if isinstance(name, str) and "://" in name and not name.startswith("gs://"):
             return given.store_source(name, prefix)
+        given.refuse_store_options(name, prefix)
         return given.file_source(name)
 
     def hear(fields: tuple[Any, ...]) -> None:

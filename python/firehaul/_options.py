@@ -226,6 +226,10 @@ class Keywords:
             "rehearse": self.is_rehearsal(),
         }
 
+    def refuse_store_options(self, file: File, side: str) -> None:
+        if name := next((name for name in self._given if name.startswith(side)), None):
+            raise UsageError(f"`{name}` is for a store, and {os.fspath(file)} is a file")
+
     def is_rehearsal(self) -> bool:
         return bool(self._given.get("rehearse"))
 

@@ -97,3 +97,15 @@ def test_a_message_names_the_keyword_at_fault(table, options, message):
     with pytest.raises(firehaul.FirehaulError, match=message):
         firehaul.import_(table, USERS, types="joined=string", **options)
     assert list(firehaul.read(USERS)) == []
+
+
+def test_a_job_with_no_input_is_refused(tmp_path):
+    with pytest.raises(firehaul.UsageError, match="no input"):
+        firehaul.import_([], USERS)
+    with pytest.raises(firehaul.UsageError, match="no input"):
+        firehaul.convert([], tmp_path / "out.jsonl")
+
+
+def test_verify_refuses_the_options_of_a_store_for_a_file(table):
+    with pytest.raises(firehaul.UsageError, match="from_at"):
+        firehaul.verify(table, USERS, id="email", from_at="now")

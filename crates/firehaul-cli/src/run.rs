@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 
 use firehaul::Error;
 use firehaul::job::{Job, Monitor, Progress};
@@ -181,15 +182,21 @@ impl Run {
             return;
         }
         let mut words: Vec<_> = arguments().iter().map(|word| shell_word(word)).collect();
-        let mut added = Vec::from_iter((!flags.resume).then_some("--resume"));
+        let mut added = Vec::from_iter((!flags.resume).then(|| "--resume".into()));
         if needs_dead_letter {
-            added.extend(["--dead-letter", "failed.jsonl"]);
+            added.extend(["--dead-letter".into(), unused_dead_letter_name()]);
         }
         // Whatever follows `--` is not a flag.
         let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-        words.splice(end..end, added.into_iter().map(String::from));
+        words.splice(end..end, added);
         self.console.say(format_args!("To go on from here:\n  {}", words.join(" ")));
     }
+}
+
+fn unused_dead_letter_name() -> String {
+    let numbered = (2..).map(|number| format!("failed-{number}.jsonl"));
+    let mut names = std::iter::once("failed.jsonl".into()).chain(numbered);
+    names.find(|name: &String| !Path::new(name).exists()).expect("there is no end to them")
 }
 
 /// The command line, from the command's own name on.

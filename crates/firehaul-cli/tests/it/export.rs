@@ -151,35 +151,3 @@ fn flags_narrow_what_is_read() {
     export(TABLE, "--shallow").exits(2).says("--shallow");
     export(USERS, "--json").exits(2).says("name an output file");
 }
-
-/// The most memory that the command held, in kB.
-#[cfg(target_os = "linux")]
-fn peak_memory(scene: &Scene, arguments: &str) -> u64 {
-    let (mut child, mut peak) = (scene.command(arguments).spawn().unwrap(), 0);
-    crate::support::eventually(|| {
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        peak = line.map_or(peak, |kb| kb.trim().parse().unwrap());
-        child.try_wait().unwrap().is_some()
-    });
-    finish(child).exits(0);
-    peak
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn memory_does_not_grow_with_the_count_out_or_back_in() {
-    let [small, large] = [15_000, 90_000].map(|count| {
-        let scene = Scene::new();
-        let text = format!(":\"{}\"", "x".repeat(1000));
-        scene.write("in", records(USERS, count).replace(":1", &text));
-        let flags = "--max-parallelism 2 --buffer-max-count 2000";
-        let import = peak_memory(&scene, &format!("import in {USERS} {flags}"));
-        let export = peak_memory(&scene, &format!("export {USERS} out {flags}"));
-        assert_eq!(size(&scene, "out"), size(&scene, "in"));
-        [import, export]
-    });
-    println!("peak kB of import and export: {small:?}, and then {large:?}");
-    // The data grows by 75 MB.
-    assert!(small.iter().zip(large).all(|(&small, large)| small > 0 && large < small + 35_000));
-}

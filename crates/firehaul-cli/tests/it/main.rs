@@ -25,6 +25,8 @@ mod jobs;
 mod json;
 mod look;
 mod managed;
+#[cfg(target_os = "linux")]
+mod memory;
 mod mistakes;
 #[cfg(unix)]
 mod monitoring;

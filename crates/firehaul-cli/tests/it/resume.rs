@@ -320,7 +320,7 @@ fn a_conversion_that_drops_records_resumes_after_the_last_that_it_read() {
     let command = "export in out.json --json --jq select(.__name__|tonumber%2==0)";
     // The spool is compressed and fits, and the output does not.
     run(&mut with_full_disk(&scene.command(command), 150_000)).exits(1).says(DISK_FULL);
-    scene.run("export in out.json --resume").exits(2).says("filter has changed");
+    scene.run("export in out.json --resume").exits(2).says("it had the filter");
     let resumed = scene.run(&format!("{command} --resume")).exits(0);
     assert_eq!(resumed.says("10,000 skipped").counts(), [10_000, 0, 0, 0]);
     assert_eq!(scene.read("out.json").matches("__name__").count(), 10_000);

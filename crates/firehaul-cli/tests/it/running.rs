@@ -113,3 +113,46 @@ fn progress_says_when_an_export_is_converting_its_records() {
     assert_eq!(wait_for_line(&mut child, "5,000"), "5,000 records read, finishing the output");
     finish(child).exits(0);
 }
+
+#[cfg(target_os = "linux")]
+fn catches_sigterm(process: u32) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+    u64::from_str_radix(caught.trim(), 16).unwrap() & 1 << 14 != 0
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_signal_stops_a_job_that_waits_for_a_reader_of_its_named_pipe() {
+    let scene = Scene::new();
+    assert!(
+        std::process::Command::new("mkfifo").arg(scene.path("pipe")).status().unwrap().success()
+    );
+    scene.write("in.jsonl", records(USERS, 1));
+    for job in
+        [format!("export {USERS} pipe"), format!("import in.jsonl {USERS} --dead-letter pipe")]
+    {
+        let mut child = scene.command(&job).spawn().unwrap();
+        eventually(|| catches_sigterm(child.id()));
+        signal(&child, "TERM");
+        eventually(|| child.try_wait().unwrap().is_some());
+        finish(child).exits(130);
+    }
+}
+
+#[test]
+fn an_output_that_is_made_during_an_export_is_kept_and_the_export_can_go_on() {
+    let scene = Scene::new();
+    scene.import(records(USERS, 3), USERS, "").exits(0);
+    let output = scene.path("out.jsonl");
+    scene.sandbox.intercept(move |_| {
+        std::fs::write(&output, "another's").unwrap();
+        Action::Serve
+    });
+    let export = format!("export {USERS} out.jsonl");
+    scene.run(&export).exits(1).says("made while the job ran").says("--resume");
+    assert_eq!(scene.read("out.jsonl"), "another's");
+    scene.sandbox.intercept(|_| Action::Serve);
+    scene.run(&format!("{export} --resume --overwrite")).exits(0);
+    assert_eq!(scene.read("out.jsonl").lines().count(), 3);
+}

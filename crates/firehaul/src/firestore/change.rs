@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::compare::as_stored;
+use super::compare::{as_stored, differ};
 use super::model::KEY_FIELD;
 use super::values::TRANSFORM_KEYS;
 use crate::record::compare::{Change, changes, data, plain_map};
@@ -61,17 +61,32 @@ pub(super) fn was_applied(evidence: &Evidence, doubt: &Doubt<'_>, root: &str) ->
     let makes = |evidence: &Evidence, document: &Record| {
         digest(document, &evidence.fields, root) == Ok(evidence.after)
     };
+    let is_in_time = doubt.window.contains(&update_time(next));
     if !makes(evidence, next) {
-        return if read_at.is_some() { Applied::Never } else { Applied::Unknown };
+        let Some(read) = read_at.map(|at| &doubt.versions[at]) else { return Applied::Unknown };
+        let may_be_own =
+            || (doubt.change)(read).is_some_and(|(write, _)| resembles(&write, read, next));
+        return if is_in_time && may_be_own() { Applied::Unknown } else { Applied::Never };
     }
     // It may be the application's own, if the time is wrong or the application makes just such changes.
     let is_alike = |[newer, older]: &[Record; 2]| {
-        (doubt.change)(older).is_some_and(|change| makes(&change, newer))
+        (doubt.change)(older).is_some_and(|(_, change)| makes(&change, newer))
     };
-    match doubt.window.contains(&update_time(next)) && !since.array_windows().any(is_alike) {
+    match is_in_time && !since.array_windows().any(is_alike) {
         true => Applied::Yes,
         false => Applied::Unknown,
     }
+}
+
+/// Whether a write can have turned `read` into `next`, if the service stored some value otherwise than foreseen: only
+/// the write's fields have changed, and at least one of them as it says.
+fn resembles(write: &Record, read: &Record, next: &Record) -> bool {
+    let mut agrees = false;
+    for (name, _, new) in changes(data(read), data(next)) {
+        let Some(written) = data(write).find(|field| field.key() == name) else { return false };
+        agrees |= differ((Some(written), new), [true, false]).is_none();
+    }
+    agrees
 }
 
 /// Of a document that was read with its update time.

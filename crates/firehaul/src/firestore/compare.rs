@@ -22,6 +22,10 @@ fn push(stored: &mut Record, field: Field<'_>, root: &str, in_vector: bool) -> R
     match field.value() {
         Value::Int(number) if in_vector => stored.push(key, number as f64),
         Value::Double(number) if number.is_nan() => stored.push(key, f64::NAN),
+        // A coordinate of -0.0 may come back as 0.0, since protobuf leaves out a zero.
+        Value::Geo { latitude, longitude } => {
+            stored.push(key, Value::Geo { latitude: latitude + 0.0, longitude: longitude + 0.0 })
+        }
         Value::Timestamp(time) => {
             stored.push(key, Timestamp { nanos: time.nanos / 1000 * 1000, ..time })
         }
@@ -71,7 +75,7 @@ pub(super) fn difference(first: &[u8], second: &[u8]) -> Option<FieldDifference>
 }
 
 /// A merge says nothing of the fields that it leaves out, and a transform nothing of the value that it makes.
-fn differ<'a>((first, second): Pair<'a>, merges: [bool; 2]) -> Option<Pair<'a>> {
+pub(super) fn differ<'a>((first, second): Pair<'a>, merges: [bool; 2]) -> Option<Pair<'a>> {
     let transform = |field: Option<Field<'a>>| match field?.value() {
         Value::Map(fields) => {
             fields.only().map(Field::key).filter(|key| TRANSFORM_KEYS.contains(key))

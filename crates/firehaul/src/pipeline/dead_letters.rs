@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::append::{AppendFile, Mark};
-use super::disk::absolute;
+use super::disk::{absolute, open_stream};
 use super::{Monitor, Options};
 use crate::message::{message, option};
 use crate::{Error, Failure};
@@ -21,8 +21,18 @@ pub(super) struct Marked {
     pub(super) mark: Mark,
 }
 
+impl Marked {
+    /// Drops the letters after the mark, since their records are about to be tried again. Gives `None` if the file at
+    /// `path` is no longer the one that was marked.
+    fn rewind(&self, path: &Path) -> Result<Option<AppendFile>, Error> {
+        if path.is_file() { AppendFile::resume(path, path, self.mark, false) } else { Ok(None) }
+    }
+}
+
 pub(super) struct DeadLetters {
     file: Mutex<Option<LetterFile>>,
+    /// The other files in which earlier runs of the job left letters.
+    others: Vec<Marked>,
     monitor: Monitor,
     /// Whether the job goes on after a failure. If not, nothing is added here.
     pub(super) goes_on: bool,
@@ -36,30 +46,30 @@ enum LetterFile {
 
 impl DeadLetters {
     /// Opens the file before anything is written, so that a path that cannot be used shows at once.
-    pub(super) fn open(
-        earlier: Option<&Marked>,
+    pub(super) async fn open(
+        earlier: &[Marked],
         is_rehearsal: bool,
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Self, Error> {
         let path = options.dead_letter.as_deref();
-        let mut kept = None;
-        // The letters after the mark are dropped, since their records are about to be tried again.
-        if let Some(Marked { path: marked, mark }) = earlier {
-            let same = path.filter(|path| absolute(path) == *marked);
-            let marked = same.unwrap_or(marked.as_ref());
-            match marked.is_file().then(|| AppendFile::resume(marked, marked, *mark, false)) {
-                Some(resumed) if same.is_some() => kept = resumed?.map(LetterFile::Regular),
-                // It is not this run's file, so it may be in another job's hands.
-                _ => {}
-            }
+        let own_name = path.map(absolute);
+        let (own, mut others): (Vec<_>, Vec<_>) =
+            earlier.iter().cloned().partition(|marked| Some(&marked.path) == own_name.as_ref());
+        for marked in &others {
+            // It is not this run's file, so it may be in another job's hands.
+            let _ = marked.rewind(marked.path.as_ref());
         }
-        let file = kept
-            .map(Ok)
-            .or_else(|| path.map(|path| create(path, options.overwrite)))
-            .transpose()?;
+        others.retain(|marked| marked.mark.len > 0);
+        for Marked { path, .. } in &others {
+            monitor.note(format!("The job's earlier dead letters are in {path}."));
+        }
+        let file = match path {
+            Some(path) => Some(LetterFile::open(path, own.first(), options.overwrite).await?),
+            None => None,
+        };
         let goes_on = file.is_some() || is_rehearsal || monitor.takes_failures();
-        Ok(Self { file: file.into(), monitor: monitor.clone(), goes_on })
+        Ok(Self { file: file.into(), others, monitor: monitor.clone(), goes_on })
     }
 
     pub(super) fn add(&self, failure: &Failure) -> Result<(), Error> {
@@ -76,10 +86,13 @@ impl DeadLetters {
         Ok(())
     }
 
-    /// Makes the letters so far durable.
-    pub(super) fn sync(&self) -> Result<Option<Marked>, Error> {
-        let Some(LetterFile::Regular(file)) = &mut *self.file.lock() else { return Ok(None) };
-        Ok(Some(Marked { mark: file.sync()?, path: absolute(&file.name) }))
+    /// Makes the letters so far durable, and gives every file that the job has used for them.
+    pub(super) fn sync(&self) -> Result<Vec<Marked>, Error> {
+        let mut marks = self.others.clone();
+        if let Some(LetterFile::Regular(file)) = &mut *self.file.lock() {
+            marks.push(Marked { mark: file.sync()?, path: absolute(&file.name) });
+        }
+        Ok(marks)
     }
 
     /// Lets go of the file, which a task that outlives the job must not keep locked.
@@ -88,18 +101,25 @@ impl DeadLetters {
     }
 }
 
-fn create(path: &Path, overwrite: bool) -> Result<LetterFile, Error> {
-    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        let stream = File::options().append(true).open(path).map_err(Error::file(path))?;
-        return Ok(LetterFile::Stream(stream, path.into()));
+impl LetterFile {
+    async fn open(path: &Path, marked: Option<&Marked>, overwrite: bool) -> Result<Self, Error> {
+        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return Ok(Self::Stream(open_stream(path).await?, path.into()));
+        }
+        if let Some(kept) = marked.map_or(Ok(None), |marked| marked.rewind(path))? {
+            return Ok(Self::Regular(kept));
+        }
+        let shown = path.display();
+        let check = || match fs::metadata(path).is_ok_and(|found| found.len() > 0) {
+            true if marked.is_some_and(|marked| marked.mark.len > 0) => Err(Error::usage(format!(
+                "{shown} has changed since this job wrote its dead letters there; name another dead-letter file"
+            ))),
+            true if !overwrite => Err(Error::Usage(message!(
+                "{shown} is not empty; name another dead-letter file, or give {}",
+                option("overwrite").on()
+            ))),
+            _ => Ok(()),
+        };
+        AppendFile::create(path, check).map(Self::Regular)
     }
-    let check = || match !overwrite && fs::metadata(path).is_ok_and(|found| found.len() > 0) {
-        true => Err(Error::Usage(message!(
-            "{} is not empty; name another dead-letter file, or give {}",
-            path.display(),
-            option("overwrite").on()
-        ))),
-        false => Ok(()),
-    };
-    AppendFile::create(path, check).map(LetterFile::Regular)
 }

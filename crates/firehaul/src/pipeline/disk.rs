@@ -65,6 +65,12 @@ pub(super) fn open_locked(path: &Path, guarded: &Path) -> Result<File, Error> {
     }
 }
 
+/// Opens a device or a named pipe to write to it. A pipe opens only once it has a reader.
+pub(super) async fn open_stream(path: &Path) -> Result<File, Error> {
+    let owned = path.to_owned();
+    blocking(|| File::options().append(true).open(owned)).await.map_err(Error::file(path))
+}
+
 /// Keeps other runs off a file that is replaced by renaming.
 pub(super) struct Lock {
     path: PathBuf,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::backup::Backup;
 use super::checkpoint::{Checkpoint, Identity, Saved};
 use super::dead_letters::DeadLetters;
 use super::disk::{blocking, resolve};
@@ -73,20 +74,20 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         let scan = source.scan(position.as_ref())?;
         let by_key = scan.as_ref().map(Scan::apart).transpose()?;
 
-        let dead_letters = Arc::new(DeadLetters::open(
-            earlier.dead_letters.as_ref(),
-            target.is_rehearsal(),
-            options,
-            monitor,
-        )?);
+        // The backup comes first, since it is never replaced and the dead letters may be.
+        let mark = options.resume.then_some(earlier.backup);
+        let backup = effect.backup.as_ref().map(|path| Backup::open(path, mark)).transpose()?;
+        let dead_letters =
+            DeadLetters::open(&earlier.dead_letters, target.is_rehearsal(), options, monitor);
+        let dead_letters = Arc::new(monitor.unless_interrupted(dead_letters).await?);
         let journal = Journal::new(
             checkpoint,
             &earlier,
+            backup,
             dead_letters.clone(),
             source.replay(),
             &effect,
-            options.resume,
-        )?;
+        );
         monitor.set_checkpoint(journal.checkpoint.as_deref().filter(|_| options.resume));
         let interrupt = monitor.interrupt.child_token();
         let (conflicts, lost) = mpsc::unbounded_channel();
@@ -233,9 +234,11 @@ impl<K: Sink> Running<K> {
             self.journal.blame_transform();
         }
         // A mended input is a changed one, which cannot be resumed. A store's checkpoint may still guard a fresh run.
-        if error.is_malformed_input() && !K::IS_REMOTE {
-            let journal = self.journal.clone();
-            blocking(move || journal.finish()).await?;
+        if error.is_malformed_input() {
+            if !K::IS_REMOTE {
+                let journal = self.journal.clone();
+                blocking(move || journal.finish()).await?;
+            }
             monitor.set_checkpoint(None);
         }
         // If this fails too, the last checkpoint stands, and is as safe to resume from as after a crash.

@@ -67,14 +67,12 @@ impl Journal {
     pub(super) fn new(
         checkpoint: Option<Checkpoint>,
         earlier: &Saved,
+        backup: Option<Backup>,
         dead_letters: Arc<DeadLetters>,
         replay: Replay,
         effect: &Effect,
-        is_resumed: bool,
-    ) -> Result<Arc<Self>, Error> {
-        let mark = is_resumed.then_some(earlier.backup);
-        let backup = effect.backup.as_ref().map(|path| Backup::open(path, mark)).transpose()?;
-        Ok(Arc::new(Self {
+    ) -> Arc<Self> {
+        Arc::new(Self {
             steps: Mutex::default(),
             entries: Mutex::new(
                 earlier.pending.iter().map(|entry| (entry.number, entry.clone())).collect(),
@@ -94,7 +92,7 @@ impl Journal {
                 is_up_to_date: false,
                 blames_transform: false,
             })),
-        }))
+        })
     }
 
     /// Has the next save give this as the position before the first record.

@@ -16,7 +16,7 @@ use super::dead_letters::DeadLetters;
 use super::disk::{blocking, joined};
 use super::journal::Journal;
 use super::sink::{Item, Opening, Sink, Slot};
-use crate::record::{Invalid, Record};
+use crate::record::{Invalid, Piece, Record};
 use crate::write::{Failure, Rejection, Subject};
 use crate::writer::{Ledger, Reservation, record_of};
 use crate::{Error, Scan};
@@ -71,6 +71,8 @@ struct State {
     has_stopped: bool,
     /// The outlet may end in half a record, so the last checkpoint must stand.
     is_broken: bool,
+    /// Where the last whole chunk ends, if the outlet has parts of the next.
+    before_parts: Option<Mark>,
     is_saved: bool,
 }
 
@@ -82,6 +84,8 @@ pub(crate) struct Encoded {
     written: u64,
     skipped: u64,
     failures: Vec<Failure>,
+    /// Whether it is only the first bytes of a chunk, whose counts come with the last.
+    is_part: bool,
 }
 
 impl<O: Outlet> LocalSink<O> {
@@ -127,7 +131,7 @@ impl<O: Outlet> Sink for LocalSink<O> {
                         .reserve(record.size_hint().saturating_mul(into.expected).min(1 << 20));
                 }
                 match record.check().and_then(|()| (self.encode)(record, &mut into.bytes)) {
-                    Ok(()) => return into.written += 1,
+                    Ok(()) => return into.written += u64::from(record.piece != Piece::Later),
                     Err(cause) => Rejection::new(cause, Subject::record(record)),
                 }
             }
@@ -142,6 +146,10 @@ impl<O: Outlet> Sink for LocalSink<O> {
             source_key: slot.source_key(),
             ..refusal.into()
         });
+    }
+
+    fn take_part(encoded: &mut Encoded) -> Encoded {
+        Encoded { bytes: std::mem::take(&mut encoded.bytes), is_part: true, ..Encoded::default() }
     }
 
     async fn write(&self, encoded: Encoded, reservation: Reservation) -> Result<(), Error> {
@@ -197,9 +205,10 @@ impl<O: Outlet> Sink for LocalSink<O> {
 
 impl<O: Outlet> Shared<O> {
     fn write(&self, encoded: Encoded, reservation: Reservation) -> Result<(), Error> {
-        let Encoded { bytes, written, skipped, mut failures, .. } = encoded;
+        let Encoded { bytes, written, skipped, mut failures, is_part, .. } = encoded;
         let mut outlet = self.outlet.lock();
         let outlet = outlet.as_mut().ok_or(Error::Interrupted)?;
+        let before_parts = is_part.then(|| self.mark(outlet)).transpose()?;
         let stop = failures.pop_if(|_| !self.dead_letters.goes_on);
         // A scan can go on only from between two chunks, so none of this one may be in a file that is resumed.
         let is_dropped = stop.is_some() && self.scan.is_some() && self.journal.is_needed;
@@ -209,13 +218,14 @@ impl<O: Outlet> Shared<O> {
                 .write(&bytes)
                 .and_then(|()| letters())
                 .inspect_err(|_| self.state.lock().is_broken = true)?;
-            let State { ledger, is_saved, .. } = &mut *self.state.lock();
+            let mut state = self.state.lock();
+            (state.before_parts, state.is_saved) = (before_parts, false);
+            let ledger = &mut state.ledger;
             ledger.next = ledger.next.max(stop.as_ref().map_or(reservation.end, Failure::index));
             ledger.reservations += u64::from(stop.is_none());
             ledger.written += written;
             ledger.skipped += skipped;
             ledger.failed += failures.len() as u64;
-            *is_saved = false;
         }
         let Some(failure) = stop else { return Ok(()) };
         self.state.lock().has_stopped = true;
@@ -231,7 +241,15 @@ impl<O: Outlet> Shared<O> {
             state.ledger.retries + self.scan.as_ref().map_or(0, |scan| scan.pace.retries());
         let ledger = Ledger { retries, ..state.ledger.clone() };
         drop(state);
-        let mark = outlet.sync().inspect_err(|_| self.state.lock().is_broken = true)?;
-        self.journal.save(ledger, mark).inspect(|()| self.state.lock().is_saved = true)
+        self.journal
+            .save(ledger, self.mark(outlet)?)
+            .inspect(|()| self.state.lock().is_saved = true)
+    }
+
+    /// How much of the outlet the ledger accounts for, once that is durable.
+    fn mark(&self, outlet: &mut O) -> Result<Mark, Error> {
+        let before_parts = self.state.lock().before_parts;
+        before_parts
+            .map_or_else(|| outlet.sync().inspect_err(|_| self.state.lock().is_broken = true), Ok)
     }
 }

@@ -39,6 +39,7 @@
 
 mod append;
 mod backup;
+mod builder;
 mod checkpoint;
 mod custom;
 mod dead_letters;
@@ -52,6 +53,7 @@ pub(crate) mod monitor;
 pub(crate) mod options;
 mod prepare;
 mod region;
+mod reread;
 mod sink;
 mod sorter;
 mod source;

@@ -76,6 +76,9 @@ pub(crate) trait Sink: Send + Sync + 'static {
     /// Adds one outcome to a chunk's. It runs on any thread.
     fn prepare(&self, slot: &Slot<'_>, item: Item<'_>, into: &mut Self::Prepared);
 
+    /// Takes out of a chunk what can be [written](Self::write) before the rest is prepared.
+    fn take_part(prepared: &mut Self::Prepared) -> Self::Prepared;
+
     /// Gets ready, before anything is prepared.
     fn start(&self) -> impl Future<Output = Result<(), Error>> + Send {
         async { Ok(()) }

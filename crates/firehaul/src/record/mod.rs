@@ -15,6 +15,7 @@ use std::fmt;
 use prost_types::Timestamp;
 
 pub(crate) use self::block::{Block, Unparsed};
+pub(crate) use self::packed::digest;
 pub(crate) use self::tag::{parse_time, to_micros};
 pub use self::typed::{GeoPoint, Reference, Time, Transform, Vector};
 pub use self::view::{Field, Fields, Value};

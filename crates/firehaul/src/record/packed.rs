@@ -65,7 +65,7 @@ impl Record {
     pub(crate) fn digest(&self) -> u64 {
         let mut packed = Vec::with_capacity(self.size_hint());
         self.pack(&mut packed);
-        siphasher::sip::SipHasher13::new().hash(&packed).max(1)
+        digest(&packed).max(1)
     }
 
     /// Replaces the fields with those that [`pack`](Self::pack) wrote.
@@ -170,4 +170,9 @@ impl Reader<'_> {
 fn advance(len: u64, end: &mut usize) -> Option<Span> {
     let start = std::mem::replace(end, end.checked_add(len as usize)?);
     Some(Span::new(start, *end))
+}
+
+/// A hash that is the same in every release and on every machine, so it may be stored.
+pub(crate) fn digest(bytes: &[u8]) -> u64 {
+    siphasher::sip::SipHasher13::new().hash(bytes)
 }

@@ -65,7 +65,7 @@ pub(crate) trait Store: Any + Send + Sync {
 
     fn send(&self, request: Request) -> BoxFuture<'_, Answer>;
 
-    /// If this refusal of an unsafe write leaves open whether it was applied: for how long after that attempt the
+    /// If this refusal of a write leaves open whether it was applied: for how long after that attempt the
     /// service would know a repeat for one.
     fn repeat_window(&self, _write: &Write, _refusal: &Status) -> Option<Duration> {
         None

@@ -89,8 +89,8 @@ pub(crate) struct Doubt<'a> {
     pub(crate) versions: &'a [Record],
     /// When the change can have been applied, by the service's clock.
     pub(crate) window: Range<SystemTime>,
-    /// The evidence of the change that the job would make to a version.
-    pub(crate) change: &'a dyn Fn(&Record) -> Option<Evidence>,
+    /// The change that the job would make to a version, as [`Model::change`] gives it.
+    pub(crate) change: &'a dyn Fn(&Record) -> Option<(Record, Evidence)>,
 }
 
 /// Whether a change took effect. Of several attempts, the greatest speaks for all.

@@ -61,6 +61,11 @@ impl Ledger {
         self.written + self.in_doubt > 0 || !self.doubtful.is_empty()
     }
 
+    /// Whether a write of this pending record has ended, or may have been applied.
+    pub(crate) fn has_begun(&self, record: u64) -> bool {
+        self.ended.has_write_of(record) || self.doubtful.has_write_of(record)
+    }
+
     /// The counts of the records that are done with.
     pub(crate) fn summary(&self) -> Summary {
         let Self { written, failed, in_doubt, skipped, retries, .. } = *self;
@@ -100,8 +105,8 @@ pub(crate) struct FanOut {
 pub(super) struct LedgerState {
     /// The counts in it are the earlier run's.
     pub(super) ledger: Ledger,
-    /// For each pending record with several writes: how many it has, and how many of them have not ended.
-    fan_outs: HashMap<u64, (u64, u64)>,
+    /// For each pending record with several writes, how many of them have not ended.
+    fan_outs: HashMap<u64, u64>,
     /// When each doubtful write can have been applied.
     windows: HashMap<u64, Range<SystemTime>>,
     earlier_horizon: u64,
@@ -156,8 +161,8 @@ impl LedgerState {
         }
         not_applied.into_iter().for_each(|number| self.clear_doubt(number));
         for FanOut { record, writes, ended } in fan_outs {
-            self.forget_ended(record, writes);
-            self.fan_outs.insert(record, (writes, writes));
+            self.ledger.ended.remove_writes_of(record);
+            self.fan_outs.insert(record, writes);
             ended.into_iter().for_each(|place| self.settle(write_number(record, place)));
         }
         self.ledger.reservations += 1;
@@ -224,13 +229,12 @@ impl LedgerState {
     pub(super) fn settle(&mut self, number: u64) {
         self.clear_doubt(number);
         let record = record_of(number);
-        if let Some((writes, left)) = self.fan_outs.get_mut(&record) {
+        if let Some(left) = self.fan_outs.get_mut(&record) {
             *left -= 1;
             if *left > 0 {
                 return self.ledger.ended.insert(number);
             }
-            let writes = *writes;
-            self.forget_ended(record, writes);
+            self.ledger.ended.remove_writes_of(record);
             self.fan_outs.remove(&record);
         }
         self.ledger.pending.remove(record);
@@ -240,10 +244,6 @@ impl LedgerState {
     fn clear_doubt(&mut self, number: u64) {
         self.ledger.doubtful.remove(number);
         self.windows.remove(&number);
-    }
-
-    fn forget_ended(&mut self, record: u64, writes: u64) {
-        (0..writes).for_each(|place| self.ledger.ended.remove(write_number(record, place)));
     }
 
     /// The ledger as it stands, if nothing more is sent after `last_deadline` less a request's timeout.

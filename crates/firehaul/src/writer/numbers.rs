@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-/// A record's number takes this many bits, and the rest say which of its writes is meant.
-const RECORD_BITS: u32 = 44;
+/// Marks the number of a write that is not its record's first. So many bits of it say which write it is.
+const LATER: u64 = 1 << 63;
+const PLACE_BITS: u32 = 20;
 
-/// The number of a record's first write is the record's own.
+/// The number of a record's first write is the record's own. Its others lie side by side, which keeps sets small.
 #[inline]
 pub(crate) fn write_number(record: u64, place: u64) -> u64 {
-    place << RECORD_BITS | record
+    if place == 0 { record } else { LATER | record << PLACE_BITS | place }
 }
 
 #[inline]
 pub(crate) fn record_of(write: u64) -> u64 {
-    write & ((1 << RECORD_BITS) - 1)
+    if write < LATER { write } else { (write - LATER) >> PLACE_BITS }
 }
 
 /// One bit for each number, and no memory for the stretches between them.
@@ -38,6 +39,22 @@ impl Numbers {
                 word.remove();
             }
         }
+    }
+
+    /// Whether it has the number of any write of this record.
+    pub(crate) fn has_write_of(&self, record: u64) -> bool {
+        self.contains(record) || self.later_write_of(record).is_some()
+    }
+
+    pub(crate) fn remove_writes_of(&mut self, record: u64) {
+        self.remove(record);
+        while let Some(write) = self.later_write_of(record) {
+            self.remove(write);
+        }
+    }
+
+    fn later_write_of(&self, record: u64) -> Option<u64> {
+        self.first_from(write_number(record, 1)).filter(|&write| record_of(write) == record)
     }
 
     pub(crate) fn contains(&self, number: u64) -> bool {

@@ -18,7 +18,7 @@ use crate::transport::now;
 pub(super) struct Repeats(HashMap<u64, (Instant, Status)>);
 
 impl Repeats {
-    /// Says whether the write may have been applied all the same.
+    /// Says whether the write may have been applied all the same, if that matters.
     pub(super) fn on_refusal(
         &mut self,
         store: &dyn Store,
@@ -26,9 +26,10 @@ impl Repeats {
         cause: &Status,
         sent: Option<Instant>,
     ) -> bool {
-        let is_unsafe = queued.write.safety == Safety::Unsafe;
-        let window = is_unsafe.then(|| store.repeat_window(&queued.write, cause)).flatten();
-        if let Some(window) = window {
+        let Queued { write, .. } = queued;
+        let window =
+            (write.safety != Safety::Safe).then(|| store.repeat_window(write, cause)).flatten();
+        if let Some(window) = window.filter(|_| write.safety == Safety::Unsafe) {
             let until = sent.unwrap_or_else(now) + window;
             self.0.entry(queued.number).or_insert_with(|| (until, cause.clone()));
         }

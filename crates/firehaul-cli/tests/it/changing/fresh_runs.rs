@@ -104,3 +104,10 @@ fn a_job_that_has_finished_or_whose_checkpoint_was_removed_guards_nothing() {
         assert_eq!(scene.finish(&raise(USERS)).exits(0).counts(), [COUNT as u64, 0, 0, 0]);
     });
 }
+
+#[test]
+fn the_refusal_says_which_job_has_stopped() {
+    let scene = stopped(&raise(USERS), Stop::Signal("TERM"));
+    let refused = scene.finish(&raise("firestore://p")).exits(2);
+    refused.says(&format!(r#"update of "{USERS}" with the filter ".n+=1""#));
+}

@@ -74,7 +74,7 @@ fn import_through(name: &str, change: Change) {
         .run(&format!("import {name} {USERS} --buffer-max-count 100 --dead-letter dead.jsonl"));
     let stored = scene.store(USERS).records();
     assert_eq!(stored.values().map(|fields| &fields["z"]).find(|z| **z != NUMBER), None);
-    ended.exits(1).says("changed");
+    ended.exits(1).says("changed").never_says("--resume");
     assert_eq!(size(&scene, "dead.jsonl"), 0, "no record is to blame");
 }
 

@@ -100,7 +100,8 @@ fn a_job_that_stopped_for_another_reason_still_refuses_another_filter() {
         scene.stop_at(&mut scene.job(&raise(USERS)), stop, nth(2, is_write));
         resume_with(&scene, &format!("update {USERS} --yes"), MENDED)
             .exits(2)
-            .says("filter has changed");
+            .says("filter has changed")
+            .says("only after the job has stopped on a record");
     });
 }
 
@@ -143,4 +144,17 @@ fn a_signal_stops_a_filter_that_never_ends_and_a_mended_one_goes_on() {
             None => scene.records_in("out.jsonl"),
         });
     });
+}
+
+#[test]
+fn a_filter_can_be_mended_but_neither_dropped_nor_added() {
+    let (scene, _) = filled(USERS);
+    let copy = format!("copy {USERS} {COPY}");
+    run(&mut with_filter(&scene, &copy, BROKEN)).exits(1);
+    scene.resume(&copy).exits(2).says("it had the filter");
+
+    let import = format!("import in.jsonl {COPY}");
+    scene.write("in.jsonl", "oops\n");
+    scene.finish(&import).exits(1);
+    resume_with(&scene, &import, MENDED).exits(2).says("it had no filter");
 }

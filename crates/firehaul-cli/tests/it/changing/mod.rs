@@ -3,6 +3,8 @@
 mod backups;
 #[cfg(target_os = "linux")]
 mod checkpoint_writes;
+mod dead_letters;
+mod fan_outs;
 mod fresh_runs;
 mod inputs;
 mod mended_filters;

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use firehaul_sandbox::Action;
+use firehaul_sandbox::{Action, Fate};
 use serde_json::json;
 use tonic::Status;
 
 use super::{for_each, pairs, raise};
 use crate::application::{Store, key, last_id};
-use crate::process::{Stop, is_write, nth};
+use crate::process::{Process, Stop, is_write, nth};
 use crate::support::{Ended, STORES, Scene, TABLE, USERS};
 
 const COUNT: usize = 100;
@@ -164,4 +164,56 @@ fn an_update_reads_a_document_again_while_its_scan_is_held_up() {
     let update = format!("{} --max-parallelism 1 --buffer-max-count 100", raise(USERS));
     scene.run(&update).exits(0);
     assert_eq!(users.get(&key(0)).unwrap()["n"], 11);
+}
+
+#[test]
+fn a_row_that_was_refused_and_yet_changed_is_not_raised_again_after_a_stop() {
+    let (scene, table) = filled(TABLE);
+    let (process, update) = (Process::default(), raise(TABLE));
+    let (target, mut is_moment, mut has_struck) = (process.clone(), nth(2, is_write), false);
+    scene.sandbox.intercept(move |call| match (is_moment(call), has_struck) {
+        (true, _) => {
+            has_struck = true;
+            Action::Entries(vec![(0, Fate::ApplyThenFail(Status::unavailable("lost")))])
+        }
+        (_, true) => {
+            target.signal("TERM");
+            let refuse = |index| (index, Fate::Fail(Status::unavailable("busy")));
+            Action::Entries((0..call.keys().len()).map(refuse).collect())
+        }
+        _ => Action::Serve,
+    });
+    process.run(&mut scene.job(&update), |_| {}).exits(130);
+    scene.sandbox.intercept(|_| Action::Serve);
+    assert_each_is_raised_once(scene.resume(&update), &table);
+}
+
+#[test]
+fn a_value_that_comes_back_in_another_form_does_not_hide_an_applied_write() {
+    let scene = Scene::new();
+    scene.seed(USERS, (0..COUNT).map(|n| json!({"__name__": key(n), "n": 0})));
+    lose_two_writes(&scene, |_| {});
+    let filter = r#".n+=1|.at={"__geo__":[-0.0,1.0]}"#;
+    let ended = scene.finish(&format!("update {USERS} --yes --jq {filter}"));
+    assert_eq!(ended.exits(0).counts(), [COUNT as u64, 0, 0, 0]);
+    let raised = scene.run(&format!("export {USERS} --where n==1")).exits(0).stdout;
+    assert_eq!(raised.lines().count(), COUNT);
+}
+
+/// As if the service had stored one of the write's values in a form that firehaul did not foresee.
+#[test]
+fn a_version_that_is_nearly_the_jobs_own_is_not_raised_again() {
+    let (scene, users) = filled(USERS);
+    let (service, mut is_moment) = (users.clone(), nth(1, is_write));
+    scene.sandbox.intercept(move |call| {
+        if !is_moment(call) {
+            return Action::Serve;
+        }
+        service.merge(last_id(&call.keys()[0]), json!({"n": 1, "form": "stored"}));
+        Action::Fail(Status::unavailable("lost"))
+    });
+    let filter = r#".n+=1|.form="sent""#;
+    let ended = scene.finish(&format!("update {USERS} --yes --jq {filter} --dead-letter dead"));
+    assert_eq!(ended.exits(3).counts(), [COUNT as u64 - 1, 0, 1, 0]);
+    assert!(users.records().values().all(|fields| fields["n"] == 1));
 }

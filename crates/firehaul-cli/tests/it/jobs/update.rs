@@ -165,6 +165,12 @@ fn a_row_too_wide_for_one_record_is_not_updated_piece_by_piece() {
     );
     let ended = scene.with_jq(&format!("update {TABLE} --yes --json"), ".cf.z //= 0");
     assert_eq!(ended.exits(1).says("too wide").counts(), [0, 1, 0, 0]);
+
+    let update = format!("update {TABLE} --yes --dead-letter dead.jsonl");
+    scene.with_jq(&update, ".cf.z //= 0").exits(3);
+    assert!(scene.read("dead.jsonl").len() < 1000, "the letter has only the key");
+    let export = scene.run(&format!("export {TABLE} out.jsonl --json")).exits(0);
+    assert_eq!((export.counts(), scene.read("out.jsonl").lines().count()), ([1, 0, 0, 0], 2));
 }
 
 #[test]

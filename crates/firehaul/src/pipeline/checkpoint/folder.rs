@@ -9,6 +9,7 @@ use super::{Identity, Saved, read};
 use crate::Error;
 use crate::message::{message, option};
 use crate::pipeline::disk::{Lock, resolve};
+use crate::record::digest;
 
 pub(in crate::pipeline) fn state_folder() -> Result<PathBuf, Error> {
     locate().and_then(|folder| fs::create_dir_all(&folder).map(|()| folder)).map_err(unusable)
@@ -49,7 +50,7 @@ pub(super) fn check_other_jobs(job: &Identity, own: &Path) -> Result<(), Error> 
         if let Some(hazard) = saved.hazard.filter(|_| path != resolve(own) && job.overlaps(&stored))
             && Lock::take(&path).is_ok()
         {
-            return Err(hazard.refusal(&path));
+            return Err(hazard.refusal(&stored, &path));
         }
     }
     Ok(())
@@ -69,7 +70,7 @@ pub(super) fn unlist(checkpoint: &Path) {
 
 fn link_name(checkpoint: &Path) -> String {
     let path = resolve(checkpoint).into_os_string();
-    format!("{:016x}.json", siphasher::sip::SipHasher13::new().hash(path.as_encoded_bytes()))
+    format!("{:016x}.json", digest(path.as_encoded_bytes()))
 }
 
 /// Every checkpoint in the folder that can be read. On the way, it removes links to those that are gone.

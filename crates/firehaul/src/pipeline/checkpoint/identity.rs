@@ -1,9 +1,12 @@
 //! Telling one job from another.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::pipeline::Region;
+use crate::record::digest;
 
 /// The options of an end that say how it is reached, and not what it holds. `inputs` may name folders, so the
 /// files that they came to are compared instead.
@@ -22,7 +25,7 @@ pub(crate) struct Identity {
 
 /// In words.
 pub(super) enum Difference {
-    /// The transform, and nothing else.
+    /// One transform has taken the place of another, and nothing else differs.
     Transform(String),
     Other(String),
 }
@@ -57,7 +60,7 @@ impl Identity {
         let selection =
             parts["to"].get("output").is_none().then(|| without_unset(&parts["from"]["selection"]));
         let name = json!([kind, place(&parts["from"]), place(&parts["to"]), selection]);
-        siphasher::sip::SipHasher13::new().hash(name.to_string().as_bytes())
+        digest(name.to_string().as_bytes())
     }
 
     /// Whether this job could do again what another did.
@@ -93,9 +96,31 @@ impl Identity {
             .then(|| changed("command", &stored_kind.into(), &kind.into()))
             .or_else(|| self.files.iter().find_map(file))
             .or_else(|| names(then, now).filter(|&name| name != "jq").find_map(part));
-        let transform =
-            (then["jq"] != now["jq"]).then(|| changed("filter", &then["jq"], &now["jq"]));
-        other.map(Difference::Other).or(transform.map(Difference::Transform))
+        let (then, now) = (&then["jq"], &now["jq"]);
+        let transform = (then != now).then(|| match (then, now) {
+            (Value::Null, _) => Difference::Other("it had no filter".into()),
+            (_, Value::Null) => Difference::Other(format!("it had the filter {then}")),
+            _ => Difference::Transform(changed("filter", then, now)),
+        });
+        other.map(Difference::Other).or(transform)
+    }
+}
+
+/// Enough for its user to know the job again.
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, parts) = self.kind();
+        f.write_str(kind)?;
+        let facts = [
+            ("of", "/from/address"),
+            ("of", "/from/inputs/0"),
+            ("into", "/to/address"),
+            ("with the filter", "/jq"),
+        ];
+        facts.into_iter().try_for_each(|(words, pointer)| match parts.pointer(pointer) {
+            Some(fact @ Value::String(_)) => write!(f, " {words} {fact}"),
+            _ => Ok(()),
+        })
     }
 }
 

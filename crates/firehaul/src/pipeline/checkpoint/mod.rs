@@ -23,7 +23,8 @@ pub(super) use self::saved::{Entry, Hazard, Position};
 use super::disk::{Lock, rename_durably};
 use super::{Checkpointing, Monitor, Options};
 use crate::Error;
-use crate::message::{message, option};
+use crate::message::{Message, message, option};
+use crate::writer::Ledger;
 
 const VERSION: u64 = 2;
 
@@ -110,19 +111,36 @@ impl Checkpoint {
 
     fn resume(&self, monitor: &Monitor) -> Result<Saved, Error> {
         let shown = self.path.display();
-        let Some((stored, saved)) = read(&self.path, &self.identity)? else {
+        let Some((stored, mut saved)) = read(&self.path, &self.identity)? else {
             return Err(Error::usage(format!(
                 "there is no checkpoint at {shown}: the job has finished or never started, or its input or target is not the same"
             )));
         };
+        let refuse =
+            |why: Message| Err(Error::Usage(message!("cannot resume the job in {shown}: {}", why)));
+        let Ledger { ended, doubtful, sent_unsafe, .. } = &mut saved.ledger;
         match self.identity.difference(&stored) {
-            Some(Difference::Transform(_)) if saved.blames_transform => {
+            None => {}
+            Some(Difference::Other(what)) => return refuse(what.into()),
+            Some(Difference::Transform(what)) if !saved.blames_transform => {
+                return refuse(message!(
+                    "{what}; a filter can be changed only after the job has stopped on a record"
+                ));
+            }
+            // Results are known by their place among their record's, which another filter need not keep.
+            Some(Difference::Transform(what))
+                if *sent_unsafe && !(ended.is_empty() && doubtful.is_empty()) =>
+            {
+                return refuse(message!(
+                    "{what}, and some records are partly written, with writes that are unsafe to repeat; \
+                     keep the filter, and give {} to set aside the records that fail",
+                    option("dead_letter").taking("FILE")
+                ));
+            }
+            Some(Difference::Transform(_)) => {
+                *ended = Default::default();
                 monitor.note("The filter has changed since the job stopped. The new one applies to what is left.");
             }
-            Some(Difference::Transform(what) | Difference::Other(what)) => {
-                return Err(Error::usage(format!("cannot resume the job in {shown}: {what}")));
-            }
-            None => {}
         }
         tracing::info!(checkpoint = ?self.path, "resuming");
         Ok(saved)
@@ -135,7 +153,7 @@ impl Checkpoint {
                 // The same job makes the same ids, so records that were written are replaced and not doubled.
                 (None | Some(Hazard::GeneratedIds), None) => fresh = Saved::after(&abandoned),
                 (None, Some(_)) => {}
-                (Some(hazard), _) => return Err(hazard.refusal(&self.path)),
+                (Some(hazard), _) => return Err(hazard.refusal(&stored, &self.path)),
             }
         }
         folder::check_other_jobs(&self.identity, &self.path)?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Identity;
 use crate::Error;
 use crate::message::{message, option};
 use crate::pipeline::append::Mark;
@@ -25,7 +26,7 @@ pub(crate) struct Saved {
     pub(in crate::pipeline) stamp: Stamp,
     pub(in crate::pipeline) ledger: Ledger,
     pub(in crate::pipeline) output: Mark,
-    pub(in crate::pipeline) dead_letters: Option<Marked>,
+    pub(in crate::pipeline) dead_letters: Vec<Marked>,
     pub(in crate::pipeline) backup: Mark,
     /// In the file, it is absent if it is the last save's.
     pub(in crate::pipeline) position: Option<Position>,
@@ -53,6 +54,9 @@ pub(in crate::pipeline) struct Entry {
     /// Of each change to it that may be applied. At most one can be.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(in crate::pipeline) evidence: Vec<Evidence>,
+    /// Whether it changed when it was partly written, so that none of its new results is safe to send.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(in crate::pipeline) is_in_doubt: bool,
 }
 
 /// Why a job cannot simply start again.
@@ -64,13 +68,13 @@ pub(in crate::pipeline) enum Hazard {
 }
 
 impl Hazard {
-    pub(super) fn refusal(self, checkpoint: &Path) -> Error {
+    pub(super) fn refusal(self, stopped: &Identity, checkpoint: &Path) -> Error {
         let harm = match self {
             Self::UnsafeWrites => "repeat writes that are unsafe to repeat",
             Self::GeneratedIds => "write its records again under new ids",
         };
         Error::Usage(message!(
-            "an earlier run on this data stopped part of the way, and starting afresh would {harm}. \
+            "an earlier {stopped} stopped part of the way, and starting afresh on the same data would {harm}. \
              Run it as it was, with {}, to go on from there, or remove {} to start afresh all the same",
             option("resume").on(),
             checkpoint.display()
@@ -87,7 +91,7 @@ impl Default for Saved {
             stamp: Stamp::fresh(),
             ledger: Ledger::default(),
             output: Mark::default(),
-            dead_letters: None,
+            dead_letters: Vec::new(),
             backup: Mark::default(),
             position: None,
             pending: Vec::new(),

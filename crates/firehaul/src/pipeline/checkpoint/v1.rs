@@ -120,7 +120,9 @@ fn of_writer(stored: &Stored, path: &Path) -> serde_json::Result<Saved> {
         stamp: Deserialize::deserialize(&state["stamp"])?,
         ledger: Ledger::deserialize(&state["ledger"])?,
         dead_letters: Option::<Marked>::deserialize(&state["dead_letters"])?
-            .filter(|marked| has_crc(marked, &state["dead_letters"]["crc"]).unwrap_or(false)),
+            .into_iter()
+            .filter(|marked| has_crc(marked, &state["dead_letters"]["crc"]).unwrap_or(false))
+            .collect(),
         backup: backup_mark(stored.fact("backup"), &scan["backup"]),
         ..Saved::default()
     };
@@ -133,7 +135,7 @@ fn of_writer(stored: &Stored, path: &Path) -> serde_json::Result<Saved> {
         if keys.insert(key.clone()) {
             saved
                 .pending
-                .push(Entry { number, key, digest: Some(digest), evidence: Vec::new() }.into());
+                .push(Entry { number, key, digest: Some(digest), ..Entry::default() }.into());
             saved.ledger.pending.insert(number);
         } else {
             saved.ledger.pending.remove(number);
@@ -174,7 +176,7 @@ fn backup_mark(path: &Value, mark: &Value) -> Mark {
         let mut file = File::open(path)?;
         let mut tail = vec![0; len.min(4096) as usize];
         file.seek(SeekFrom::Start(len - tail.len() as u64))?;
-        file.read_exact(&mut tail).map(|()| siphasher::sip::SipHasher13::new().hash(&tail))
+        file.read_exact(&mut tail).map(|()| crate::record::digest(&tail))
     };
     Mark::at(if tail().is_ok_and(|digest: u64| mark["tail_digest"] == digest) {
         len

@@ -13,6 +13,7 @@ use crate::pipeline::append::{AppendFile, Mark};
 use crate::pipeline::checkpoint::state_folder;
 use crate::pipeline::disk::rename_durably;
 use crate::pipeline::{Checkpointing, Options};
+use crate::record::digest;
 
 /// Sends a whole local file to where it belongs. It blocks.
 pub(super) type Upload = Box<dyn Fn(&Path) -> Result<(), Error> + Send>;
@@ -30,7 +31,9 @@ pub(super) struct Draft {
 impl Draft {
     /// Keeps the `kept` part of an earlier run's draft.
     pub(super) fn open(place: PathBuf, overwrite: bool, kept: Mark) -> Result<Self, Error> {
-        check_place(&place, overwrite)?;
+        if !overwrite && place.exists() {
+            return Err(exists(place.display()));
+        }
         let path = place.with_added_extension("firehaul-partial");
         let Some(file) = AppendFile::resume(&path, &place, kept, true)? else {
             return Err(Error::Usage(message!(
@@ -50,8 +53,7 @@ impl Draft {
         options: &Options,
         kept: Mark,
     ) -> Result<Self, Error> {
-        let name =
-            format!("upload-{:016x}", siphasher::sip::SipHasher13::new().hash(url.as_bytes()));
+        let name = format!("upload-{:016x}", digest(url.as_bytes()));
         let mut temporary = None;
         let place = match &options.checkpoint {
             Checkpointing::File(checkpoint) => checkpoint.with_file_name(name),
@@ -100,7 +102,13 @@ impl Draft {
         if let Some(upload) = &self.upload {
             upload(whole)?;
         } else {
-            check_place(&self.place, self.overwrite)?;
+            if !self.overwrite && self.place.exists() {
+                let cause = message!(
+                    "it was made while the job ran; move it away, or resume with {}",
+                    option("overwrite").on()
+                );
+                return Err(Error::file(&self.place)(io::Error::other(cause)));
+            }
             rename_durably(whole, &self.place).map_err(Error::file(&self.place))?;
         }
         self.remove();
@@ -115,10 +123,6 @@ impl Draft {
 /// Replacing a private file must not make its data public.
 fn copy_permissions(replaced: &Path, file: &File) -> io::Result<()> {
     fs::metadata(replaced).map_or(Ok(()), |replaced| file.set_permissions(replaced.permissions()))
-}
-
-fn check_place(place: &Path, overwrite: bool) -> Result<(), Error> {
-    if overwrite || !place.exists() { Ok(()) } else { Err(exists(place.display())) }
 }
 
 pub(super) fn exists(name: impl Display) -> Error {

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::format::compression::{Compression, Frame};
 use crate::format::{Convert, Spool, Writing};
 use crate::pipeline::append::Mark;
-use crate::pipeline::disk::resolve;
+use crate::pipeline::disk::{open_stream, resolve};
 use crate::pipeline::local_sink::{LocalSink, Outlet};
 use crate::pipeline::sink::{Opening, Target};
 use crate::pipeline::{Monitor, Region};
@@ -86,9 +86,7 @@ impl Target for CheckedFile {
                 Medium::File(Draft::for_upload(url, upload, options, kept)?)
             }
             (_, Some(place)) => Medium::File(Draft::open(place, options.overwrite, kept)?),
-            (Location::File(path), None) => Medium::Stream(
-                File::options().append(true).open(path).map_err(Error::file(path))?.into(),
-            ),
+            (Location::File(path), None) => Medium::Stream(open_stream(path).await?.into()),
             (Location::Standard, None) => Medium::Stdout,
         };
         let spool = |convert| {

@@ -41,6 +41,9 @@ impl FileSource {
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Files, Error> {
+        if self.inputs.is_empty() {
+            return Err(Error::usage("there is no input; name at least one file"));
+        }
         let mut own = Vec::from_iter(output.map(Location::absolute));
         own.extend(options.dead_letter.as_deref().map(absolute));
         if let Checkpointing::File(path) = &options.checkpoint {

@@ -58,7 +58,7 @@ pub(in crate::pipeline) fn fingerprints(files: &[Located]) -> Vec<(String, Value
 
 fn digest(facts: impl Serialize) -> Value {
     let json = serde_json::to_vec(&facts).expect("they are plain data");
-    format!("{:016x}", siphasher::sip::SipHasher13::new().hash(&json)).into()
+    format!("{:016x}", crate::record::digest(&json)).into()
 }
 
 /// A checksum of all that a job has read of its local files, which tells a swap that their fingerprints miss.
@@ -108,7 +108,7 @@ impl LocalFile {
             return Ok(());
         }
         Err(malformed(
-            "it has changed since the job started; run the job again when nothing writes to it",
+            "its size or its time has changed since the job started; run the job again when nothing writes to it",
         ))
     }
 

@@ -1,8 +1,8 @@
 //! The keys of a query that is not in key order: first those that the job has taken, and then the rest.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::io::{BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -20,6 +20,13 @@ pub(super) struct Keys {
     taken: u64,
     /// The end of the rest, once they have been listed.
     listed: Option<u64>,
+}
+
+impl Keys {
+    /// Moves past the next key.
+    pub(super) fn take(&mut self, key: &[u8]) {
+        self.taken += (size_of::<u32>() + key.len()) as u64;
+    }
 }
 
 pub(super) struct KeyList {
@@ -105,18 +112,14 @@ impl KeyList {
         Ok(())
     }
 
-    /// The place that it has come to, and the keys from there on in groups, each with the place after it.
-    pub(super) fn untaken(&self, at_once: usize) -> Result<(Keys, Groups), Error> {
+    /// The place that it has come to, and the keys from there on.
+    pub(super) fn untaken(
+        &self,
+    ) -> Result<(Keys, impl Iterator<Item = Result<Vec<u8>, Error>> + use<>), Error> {
         let place = *self.place.lock();
-        Ok((
-            place,
-            Groups {
-                keys: self.reader(place.taken)?,
-                name: self.file.name.clone(),
-                place,
-                at_once,
-            },
-        ))
+        let (mut keys, name) = (self.reader(place.taken)?, self.file.name.clone());
+        let next = move || read_item(&mut keys).map_err(Error::file(&name)).transpose();
+        Ok((place, std::iter::from_fn(next)))
     }
 
     pub(super) fn sync(&self) -> Result<(), Error> {
@@ -126,27 +129,5 @@ impl KeyList {
     fn reader(&self, start: u64) -> Result<BufReader<Arc<File>>, Error> {
         (&*self.file.file).seek(SeekFrom::Start(start)).map_err(Error::file(&self.file.name))?;
         Ok(BufReader::new(self.file.file.clone()))
-    }
-}
-
-pub(super) struct Groups {
-    keys: BufReader<Arc<File>>,
-    name: PathBuf,
-    place: Keys,
-    at_once: usize,
-}
-
-impl Iterator for Groups {
-    type Item = Result<(Vec<Vec<u8>>, Keys), Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let mut next = || {
-            let keys =
-                std::iter::from_fn(|| read_item(&mut self.keys).transpose()).take(self.at_once);
-            let keys = keys.collect::<io::Result<Vec<_>>>()?;
-            let after = Keys { taken: self.keys.stream_position()?, ..self.place };
-            Ok((!keys.is_empty()).then_some((keys, after)))
-        };
-        next().map_err(Error::file(&self.name)).transpose()
     }
 }

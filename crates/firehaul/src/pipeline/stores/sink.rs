@@ -173,7 +173,9 @@ impl Sink for StoreSink {
         };
         match &mut content {
             Content::Write(write) if slot.is_in_doubt => {
-                let cause = Invalid::new("no answer came, and the record has been changed since");
+                let cause = Invalid::new(
+                    "it may have been written before, and its record has changed since",
+                );
                 let refusal = Rejection {
                     in_doubt: true,
                     ..Rejection::new(cause, Subject::Write(write.clone()))
@@ -188,6 +190,10 @@ impl Sink for StoreSink {
             _ => {}
         }
         into.push((slot.stamp.serial, Prepared { content, origin: slot.origin }));
+    }
+
+    fn take_part(writes: &mut Self::Prepared) -> Self::Prepared {
+        std::mem::take(writes)
     }
 
     async fn start(&self) -> Result<(), Error> {

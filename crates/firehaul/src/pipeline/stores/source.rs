@@ -17,14 +17,11 @@ use tokio::time::{Instant, timeout_at};
 
 use super::StoreSource;
 use super::key_list::{KeyList, Keys};
-use crate::pipeline::disk::{blocking, joined};
-use crate::pipeline::feed::KEYS_AT_ONCE;
+use crate::pipeline::disk::joined;
 use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
 use crate::pipeline::{Monitor, Options, Region, Sidecar};
+use crate::scan::Rereader;
 use crate::{Batch, Error, Part, Scan, Selection, Snapshot};
-
-/// How many groups of listed keys are read at once.
-const LOOKUPS_IN_FLIGHT: usize = 4;
 
 /// Batches are gathered into a chunk up to this size, or for this long. The first is enough to be worth handing to a
 /// thread. The second gives a store keys from many parts at once.
@@ -139,21 +136,22 @@ impl ScanSource {
             self.monitor.note("Listing the query's keys, to find the records that are left.");
             list.list_the_rest(&scan).await?;
         }
-        let (listed, groups) = blocking(move || list.untaken(KEYS_AT_ONCE)).await?;
+        let (listed, keys) = list.untaken()?;
         let position = |keys| ScanPosition { keys: Some(keys), ..ScanPosition::default() };
-        let fetch = move |(keys, after): (Vec<Vec<u8>>, Keys)| {
-            let scan = scan.clone();
+        let fetch = move |(mut rereader, mut place): (Rereader<_>, Keys)| {
             // A task of its own, so that its calls are not left waiting while the sink is full.
             joined(tokio::spawn(async move {
-                let mut found = scan.reread(keys.clone()).await?;
-                let picked = keys
-                    .iter()
-                    .filter_map(|key| found.remove(key))
-                    .filter(|current| current.is_picked);
-                Ok(Chunk::new(picked.flat_map(|current| current.pieces).collect(), position(after)))
+                let run = rereader.next_run().await?;
+                if run.is_empty() {
+                    return Ok(None);
+                }
+                run.iter().for_each(|(key, _)| place.take(key));
+                let picked = run.into_iter().filter(|(_, current)| current.is_picked);
+                let records = picked.flat_map(|(_, current)| current.pieces).collect();
+                Ok(Some((Chunk::new(records, position(place)), (rereader, place))))
             }))
         };
-        let chunks = stream::iter(groups).map_ok(fetch).try_buffered(LOOKUPS_IN_FLIGHT);
+        let chunks = stream::try_unfold((Rereader::new(scan, keys), listed), fetch);
         Ok(stream::iter([Ok(Chunk::new(Vec::new(), position(listed)))]).chain(chunks).boxed())
     }
 

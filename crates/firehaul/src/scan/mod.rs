@@ -1,6 +1,7 @@
 //! A selection of either store as records, read in parts.
 
-use std::collections::HashMap;
+mod reread;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+pub(crate) use self::reread::{Current, Rereader};
 use crate::read::{Batch, Found, Pace, Part, Scanner, Selection, Snapshot};
 use crate::record::Block;
 use crate::store::Store;
@@ -27,15 +29,6 @@ pub struct Scan {
     pub(crate) selection: Arc<Selection>,
     pub(crate) scanner: Arc<dyn Scanner>,
     pub(crate) pace: Arc<Pace>,
-}
-
-/// A record that has been read again by its key.
-#[derive(Clone, Default)]
-pub(crate) struct Current {
-    /// None if it is gone, and several if it is a wide row.
-    pub(crate) pieces: Vec<Record>,
-    /// Whether the selection still picks it.
-    pub(crate) is_picked: bool,
 }
 
 impl Scan {
@@ -107,27 +100,6 @@ impl Scan {
     /// What the requests of this scan and its clones have come to. It needs no `metrics` recorder.
     pub fn metrics(&self) -> Metrics {
         self.pace.metrics()
-    }
-
-    /// Reads records by key, and tests them against the selection's query as they now are.
-    pub(crate) async fn reread(
-        &self,
-        keys: Vec<Vec<u8>>,
-    ) -> Result<HashMap<Vec<u8>, Current>, Error> {
-        let whole = match self.selection.is_query() {
-            true => &self.with(Selection {
-                select: Vec::new(),
-                keys_only: false,
-                ..(*self.selection).clone()
-            })?,
-            false => self,
-        };
-        let current = |(key, pieces): Found| {
-            let is_picked = pieces.first().is_some_and(|record| self.scanner.picks(record));
-            let pieces = pieces.into_iter().map(|piece| self.scanner.project(piece)).collect();
-            (key, Current { pieces, is_picked })
-        };
-        whole.get(keys).map_ok(current).try_collect().await
     }
 
     /// Gives `each` the keys that the selection picks now, in its order, and misses none that it picks throughout.
