@@ -1,5 +1,7 @@
 //! What jobs need to know of rows.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
@@ -26,7 +28,7 @@ impl Model for Rows {
         KEY_FIELD
     }
 
-    fn key_text(&self, key: &[u8]) -> String {
+    fn key_text<'k>(&self, key: &'k [u8]) -> Cow<'k, str> {
         row_key_text(key)
     }
 
@@ -110,10 +112,10 @@ impl Model for Rows {
     }
 }
 
-pub(super) fn row_key_text(key: &[u8]) -> String {
+pub(super) fn row_key_text(key: &[u8]) -> Cow<'_, str> {
     match str::from_utf8(key) {
         Ok(key) if !key.starts_with(BASE64_NAME) && !key.contains(char::is_control) => key.into(),
-        _ => format!("{BASE64_NAME}{}", STANDARD.encode(key)),
+        _ => format!("{BASE64_NAME}{}", STANDARD.encode(key)).into(),
     }
 }
 

@@ -84,7 +84,7 @@ pub(super) fn scanner(
 pub(super) fn list(reader: &Reader) -> Result<BoxStream<'static, Result<Listed, Error>>, Error> {
     let filter = filter(&Selection { keys_only: true, ..Selection::default() })?;
     let rows = reader.cursor(ReadRowsRequest { filter, ..Default::default() }).items();
-    Ok(rows.map_ok(|row| Listed { id: row_key_text(row.key()), missing: false }).boxed())
+    Ok(rows.map_ok(|row| Listed { id: row_key_text(row.key()).into(), missing: false }).boxed())
 }
 
 fn key(name: &'static str, text: &Option<String>) -> Result<Option<Vec<u8>>, Error> {

@@ -1,5 +1,7 @@
 //! What jobs need to know of documents.
 
+use std::borrow::Cow;
+
 use super::{change, compare};
 use crate::format::Destination;
 use crate::message::{message, option};
@@ -25,8 +27,8 @@ impl Model for Documents {
         KEY_FIELD
     }
 
-    fn key_text(&self, key: &[u8]) -> String {
-        String::from_utf8_lossy(key).into()
+    fn key_text<'k>(&self, key: &'k [u8]) -> Cow<'k, str> {
+        String::from_utf8_lossy(key)
     }
 
     fn parse_key(&self, text: &str) -> Result<Vec<u8>, Error> {

@@ -135,7 +135,12 @@ impl<'p, K: Sink> Builder<'p, K> {
         let (Some(open), Some((_, model))) = (&mut self.record, &self.preparer.scan) else {
             return;
         };
-        (open.entry.key, open.is_kept) = (model.key_text(record.stored_key()), true);
+        if !std::mem::replace(&mut open.is_kept, true) {
+            self.ready
+                .step
+                .entries
+                .add_key(open.entry.number, &model.key_text(record.stored_key()));
+        }
         let backs_up = self.preparer.effect.backup.is_some();
         if backs_up || open.writes > 1 || record.piece != Piece::Whole {
             let line = json_line(record);
@@ -176,7 +181,7 @@ impl<'p, K: Sink> Builder<'p, K> {
             self.ready.reservation.fan_outs.push(FanOut { record: entry.number, writes, ended });
         }
         if is_kept {
-            self.ready.step.entries.push(entry.into());
+            self.ready.step.entries.add_details(entry);
         }
     }
 

@@ -28,9 +28,45 @@ pub(super) type LazyPosition = Box<dyn Fn() -> Result<Value, Error> + Send>;
 pub(super) struct Step {
     /// The source's position after its records, and the number of the record that follows.
     pub(super) position: Option<(u64, LazyPosition)>,
-    pub(super) entries: Vec<Arc<Entry>>,
+    pub(super) entries: Entries,
     /// Its records as JSON Lines, if there is a backup.
     pub(super) backup: Vec<u8>,
+}
+
+/// The entries of one step. Most records end before the next save, so their keys get no allocation of their own.
+#[derive(Default)]
+pub(super) struct Entries {
+    keys: String,
+    /// Each record's number, and where its key ends.
+    ends: Vec<(u64, usize)>,
+    /// Those that hold more than a key, which they still lack, in the same order.
+    details: Vec<Entry>,
+}
+
+impl Entries {
+    #[inline]
+    pub(super) fn add_key(&mut self, number: u64, key: &str) {
+        self.keys.push_str(key);
+        self.ends.push((number, self.keys.len()));
+    }
+
+    /// Adds the rest of the entry whose key was added last.
+    #[inline]
+    pub(super) fn add_details(&mut self, entry: Entry) {
+        if entry.digest.is_some() || !entry.evidence.is_empty() || entry.is_in_doubt {
+            self.details.push(entry);
+        }
+    }
+
+    fn pending_in(self, ledger: &Ledger) -> impl Iterator<Item = Arc<Entry>> {
+        let (mut details, mut start) = (self.details.into_iter().peekable(), 0);
+        self.ends.into_iter().filter_map(move |(number, end)| {
+            let key = &self.keys[std::mem::replace(&mut start, end)..end];
+            let details = details.next_if(|entry| entry.number == number);
+            let entry = || Entry { number, key: key.into(), ..details.unwrap_or_default() }.into();
+            ledger.wants(number..number + 1).then(entry)
+        })
+    }
 }
 
 pub(super) struct Journal {
@@ -132,11 +168,7 @@ impl Journal {
         let steps = Vec::from_iter(self.steps.lock().drain(..count));
         let mut entries = Vec::new();
         for step in steps {
-            entries.extend(
-                step.entries
-                    .into_iter()
-                    .filter(|entry| ledger.wants(entry.number..entry.number + 1)),
-            );
+            entries.extend(step.entries.pending_in(&ledger));
             files.positions.extend(step.position);
         }
         files.steps_taken = ledger.reservations;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::builder::{Builder, add_to_digest, json_line};
-use super::checkpoint::{Entry, Saved};
-use super::journal::{LazyPosition, Step};
+use super::checkpoint::Saved;
+use super::journal::{Entries, LazyPosition, Step};
 use super::reread::Reread;
 use super::sink::{Item, Sink};
 use super::source::Chunk;
@@ -92,7 +92,7 @@ impl<K: Sink> Preparer<K> {
                 builder.end_record();
                 if let Some(mut part) = builder.take_if_full() {
                     if std::mem::take(&mut lists_keys) {
-                        part.step.entries.extend(self.keys_from(number, chunk, first));
+                        self.add_keys(number, chunk, first, &mut part.step.entries);
                     }
                     early(part);
                 }
@@ -131,19 +131,16 @@ impl<K: Sink> Preparer<K> {
         }
     }
 
-    /// Entries by which to read again the rest of a chunk, if the job stops before it has been prepared.
+    /// Adds the keys by which to read the rest of a chunk again, if the job stops before that has been prepared.
     #[cold]
-    fn keys_from<P>(&self, rest: u64, chunk: &Chunk<P>, first: u64) -> Vec<Arc<Entry>> {
-        let mut entries = Vec::new();
+    fn add_keys<P>(&self, rest: u64, chunk: &Chunk<P>, first: u64, entries: &mut Entries) {
         self.for_each_wanted(chunk, first, &mut |start, record| {
             if let (Some((number, _)), Ok(record), Some((_, model))) = (start, record, &self.scan)
                 && number >= rest
             {
-                let key = model.key_text(record.stored_key());
-                entries.push(Entry { number, key, ..Entry::default() }.into());
+                entries.add_key(number, &model.key_text(record.stored_key()));
             }
         });
-        entries
     }
 
     /// Prepares what pending records call for, now that they have been read again.

@@ -146,6 +146,6 @@ pub(crate) struct Slot<'r> {
 
 impl Slot<'_> {
     pub(super) fn source_key(&self) -> Option<String> {
-        self.source.map(|(model, record)| model.key_text(record.stored_key()))
+        self.source.map(|(model, record)| model.key_text(record.stored_key()).into())
     }
 }

@@ -1,5 +1,6 @@
 //! What differs between documents and rows.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::time::SystemTime;
 
@@ -18,7 +19,7 @@ pub(crate) trait Model: Send + Sync {
     fn key_field(&self) -> &'static str;
 
     /// A key as one line of text.
-    fn key_text(&self, key: &[u8]) -> String;
+    fn key_text<'k>(&self, key: &'k [u8]) -> Cow<'k, str>;
 
     /// The key that such text stands for.
     fn parse_key(&self, text: &str) -> Result<Vec<u8>, Error>;

@@ -75,7 +75,7 @@ pub(super) fn compare(
         }
         let [mut first, mut second] = sides.each_mut().map(|side| values(side, &key));
         let comparison = model.compare(&mut first, &mut second);
-        let key = || model.key_text(&key);
+        let key = || model.key_text(&key).into_owned();
         drop((first, second));
         // A side that broke off may have had more for this key.
         next_error(&mut sides).map_err(no_room)?;
