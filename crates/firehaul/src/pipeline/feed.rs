@@ -142,12 +142,19 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
     where
         W: FnOnce(&Preparer<K>, &dyn Fn(Ready<K>)) -> Result<Ready<K>, Error> + Send + 'static,
     {
-        let (preparer, (sender, mut early)) = (self.preparer.clone(), mpsc::channel(1));
+        let preparer = self.preparer.clone();
+        // Only a transform's results come in parts, and a channel for each chunk would cost a twentieth.
+        if preparer.transform.is_none() {
+            let work = move || work(&preparer, &|_| unreachable!("there is no transform"));
+            let task = match self.is_light() {
+                true => self.workers.spawn(async { work() }),
+                false => self.workers.spawn_blocking(work),
+            };
+            return stream::once(joined(task)).boxed();
+        }
+        let (sender, mut early) = mpsc::channel(1);
         let work = move || work(&preparer, &|part| _ = sender.blocking_send(Ok(part)));
-        let task = match self.is_light() {
-            true => self.workers.spawn(async { work() }),
-            false => self.workers.spawn_blocking(work),
-        };
+        let task = self.workers.spawn_blocking(work);
         stream::poll_fn(move |cx| early.poll_recv(cx)).chain(stream::once(joined(task))).boxed()
     }
 
