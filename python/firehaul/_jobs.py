@@ -116,9 +116,10 @@ def delete(address: str, *, backup: File | None = None, **options: Unpack[JobOpt
 
 
 def _in_place(kind: str, address: str, given: Keywords, **own: Any) -> Summary:
-    if address.endswith("/"):
-        raise UsageError(f"{address} ends with /, as if an id were missing; leave the / out")
     store = given.store_source(address) | {"settings": given.store_target(address)["settings"]}
+    for name in ("where", "family"):
+        if store["selection"].get(name) == []:
+            raise UsageError(f"an empty {name} selects everything; to mean that, leave it out")
     parts = {"from": store, "rehearse": given.is_rehearsal()} | own
     return Summary(**run(kind, parts, given))
 

@@ -60,9 +60,11 @@ impl Console {
 
     fn say_forecast(&self, &Forecast { billable, least_duration, .. }: &Forecast) {
         self.say("This was a rehearsal: limits were checked, preconditions and tables taken as met, and the writes discarded.");
-        if let Some(Billable { writes, deletes, .. }) = billable {
+        if let Some(Billable { reads, writes, deletes, .. }) = billable {
+            let reads =
+                if reads > 0 { format!("{}, ", counted(reads, "read")) } else { String::new() };
             let (writes, deletes) = (counted(writes, "write"), counted(deletes, "delete"));
-            self.say(format_args!("Firestore would bill {writes} and {deletes}."));
+            self.say(format_args!("Firestore would bill {reads}{writes} and {deletes}."));
         }
         match least_duration.is_zero() {
             true => self.say("No ramp-up or rate limit holds the real job back."),
@@ -97,7 +99,7 @@ pub(crate) fn store_read_by(job: &Job) -> Option<&StoreSource> {
     }
 }
 
-fn is_rehearsal(job: &Job) -> bool {
+pub(crate) fn is_rehearsal(job: &Job) -> bool {
     match job {
         Job::Import(job) => job.to.rehearse,
         Job::Copy(job) => job.to.rehearse,

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use firehaul::job::{self, Job, StoreSource};
 use firehaul::{AddressKind, Error, Filter, Selection};
+use serde_json::Value;
 
 use crate::announce::store_read_by;
 use crate::flags::{StoreWriteFlags, store_source};
 use crate::run::{Exit, Run};
+use crate::words::shell_word;
 
 const UPDATE_EXAMPLES: &str = "\
 Examples:
@@ -43,6 +45,8 @@ const DELETE_EXAMPLES: &str = "\
 Examples:
   firehaul delete firestore://my-project/users --rehearse
   firehaul delete firestore://my-project/users --backup users.jsonl.zst --yes
+  firehaul delete firestore://my-project/users --where 'born < 1900-01-01' \\
+    --recursive --yes
   firehaul delete bigtable://my-project/main/events --prefix 'sensor#' --yes";
 
 /// Delete exactly what export would write with the same flags
@@ -104,13 +108,6 @@ impl InPlace {
     }
 
     fn job(&self, job: impl FnOnce(StoreSource) -> Job) -> Result<Job, Error> {
-        // It is what a shell makes of `users/$ID` if the variable is not set.
-        if self.address.ends_with('/') {
-            return Err(Error::usage(format!(
-                "{} ends with /, as if an id were missing; to mean all of it, leave the / out",
-                self.address
-            )));
-        }
         self.flags.write.job.connect(job(store_source(&self.address, &self.selection)?))
     }
 
@@ -120,24 +117,49 @@ impl InPlace {
         }
         let store = store_read_by(job).expect("it changes a store");
         let scope = match store.address.kind() {
-            _ if self.selection != Selection::default() => "what the flags select in",
+            _ if self.selection != Selection::default() => {
+                &*format!("{} in", selected(&self.selection))
+            }
             AddressKind::Table => "EVERY row of",
             AddressKind::Database => "EVERY document of the database",
             _ => "every document, subcollections included, at",
         };
+        let action = match job {
+            Job::Update(update) => {
+                format!("{verb} {scope} {store} with the filter {:?}", update.transform)
+            }
+            _ => format!("{verb} {scope} {store}"),
+        };
         if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
-            let verb = verb.to_lowercase();
+            let action = action.replacen(verb, &verb.to_lowercase(), 1);
             return Err(Error::usage(format!(
-                "this would {verb} {scope} {store}; there is no terminal to ask on, so give --yes"
+                "this would {action}; there is no terminal to ask on, so give --yes"
             )));
         }
         let mut answer = String::new();
-        let question =
-            format!("{verb} {scope} {store}? [y/N] ").replace(char::is_control, "\u{fffd}");
+        let question = format!("{action}? [y/N] ").replace(char::is_control, "\u{fffd}");
         let asked = io::stderr()
             .write_all(question.as_bytes())
             .and_then(|()| io::stdin().read_line(&mut answer));
         asked.map_err(Error::file("the terminal"))?;
         Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
     }
+}
+
+/// A selection as its flags, for a question.
+fn selected(selection: &Selection) -> String {
+    let options = serde_json::to_value(selection).expect("it is plain data");
+    let mut words = Vec::new();
+    for (name, values) in options.as_object().into_iter().flatten() {
+        let flag = format!("--{}", name.replace('_', "-"));
+        for value in values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice) {
+            words.extend(match value {
+                Value::Bool(true) => Some(flag.clone()),
+                Value::String(text) => Some(format!("{flag} {}", shell_word(text.as_ref()))),
+                Value::Number(number) => Some(format!("{flag} {number}")),
+                _ => None,
+            });
+        }
+    }
+    format!("what {} selects", words.join(" "))
 }

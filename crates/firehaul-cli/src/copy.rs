@@ -30,7 +30,7 @@ pub(crate) struct Copy {
     /// Firestore: references still point into the source's database
     #[arg(long)]
     keep_references: bool,
-    /// Bigtable: create a missing table and missing families
+    /// Bigtable: create a missing table and missing families, as the source has them
     #[arg(long)]
     create_table: bool,
     #[command(flatten)]
@@ -51,6 +51,11 @@ impl Copy {
             let rule =
                 "copy takes two addresses, such as firestore://PROJECT/COLLECTION, and no file";
             return Err(misfit(rule, &self.source, &self.target));
+        }
+        if self.sides.from_at.is_some() && self.selection.at.is_some() {
+            return Err(Error::usage(
+                "--at and --from-at both give the source's time; leave one out",
+            ));
         }
         let [reading, writing] = self.sides.settings();
         let mut source = store_source(&self.source, &self.selection)?;

@@ -22,7 +22,7 @@ Examples:
 pub(crate) struct Export {
     /// firestore://PROJECT[@DATABASE][/PATH] or bigtable://PROJECT/INSTANCE/TABLE; or a file, folder or gs:// URL to convert
     address: String,
-    /// The file (also .gz or .zst) or gs:// URL to write; - is standard output
+    /// The file (also .gz or .zst), FOLDER/ or gs:// URL to write; - is standard output
     #[arg(default_value = "-")]
     file: PathBuf,
     /// Reshape, drop or split each record with this jq filter

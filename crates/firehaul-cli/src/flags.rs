@@ -55,7 +55,14 @@ impl ConnectionFlags {
         settings(&None, &self.endpoint, &self.app_profile)
     }
 
+    /// Opens a store that is only to be read.
     pub(crate) fn open(&self, address: &str) -> Result<Database, Error> {
+        if let Some(name) = self.qos.given().find(|name| !QosBuilder::FOR_READS.contains(name)) {
+            let flag = name.replace('_', "-");
+            return Err(Error::usage(format!(
+                "--{flag} would have no effect, since it is for writes; leave it out"
+            )));
+        }
         Database::open_with(address.parse()?, &self.settings())
     }
 }
@@ -88,6 +95,15 @@ pub(crate) struct SideFlags {
 }
 
 impl SideFlags {
+    /// Whether any is given for the first address, and for the second.
+    pub(crate) fn are_given(&self) -> [bool; 2] {
+        [
+            [&self.from_emulator, &self.from_endpoint, &self.from_app_profile],
+            [&self.to_emulator, &self.to_endpoint, &self.to_app_profile],
+        ]
+        .map(|flags| flags.iter().any(|flag| flag.is_some()))
+    }
+
     /// The settings of the first address, and of the second.
     pub(crate) fn settings(&self) -> [Settings; 2] {
         [
@@ -139,32 +155,30 @@ impl JobFlags {
 
     /// Gives a job's stores their connections, with nothing left to the environment.
     pub(crate) fn connect(&self, job: impl Into<Job>) -> Result<Job, Error> {
-        job.into().connect_with(&self.connection.settings()).resolved()
+        let job = job.into().connect_with(&self.connection.settings())?;
+        match &self.storage_endpoint {
+            Some(endpoint) => job.with_storage_endpoint(endpoint)?.resolved(),
+            None => job.resolved(),
+        }
     }
 
     pub(crate) fn file_source(&self, inputs: Vec<Location>, format: FormatOptions) -> FileSource {
         let mut source = FileSource::new(inputs);
         source.format = format;
-        source.storage = self.storage();
         source
     }
 
     pub(crate) fn file_target(&self, output: Location, format: FormatOptions) -> FileTarget {
         let mut target = FileTarget::new(output);
         target.format = format;
-        target.storage = self.storage();
         target
-    }
-
-    fn storage(&self) -> Settings {
-        settings(&None, &self.storage_endpoint, &None)
     }
 }
 
 /// For every job that writes records, to a store or to a file.
 #[derive(clap::Args)]
 pub(crate) struct WriteFlags {
-    /// Put records that fail or are in doubt here, and go on instead of stopping
+    /// Put records that fail or are in doubt here, and go on
     #[arg(long, value_name = "FILE", help_heading = "Job")]
     pub(crate) dead_letter: Option<PathBuf>,
     #[command(flatten)]

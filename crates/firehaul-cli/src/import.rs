@@ -31,6 +31,9 @@ pub(crate) struct Import {
     /// Bigtable: create a missing table and missing families
     #[arg(long)]
     create_table: bool,
+    /// Firestore: put an export's documents directly under the address, wherever they were
+    #[arg(long)]
+    rebase: bool,
     #[command(flatten)]
     flags: StoreWriteFlags,
     #[command(flatten)]
@@ -59,8 +62,9 @@ impl Import {
         target.rehearse = self.flags.rehearse;
 
         let flags = &self.flags.write.job;
-        let source =
+        let mut source =
             flags.file_source(files.iter().map(Location::from).collect(), self.formats.clone());
+        source.rebase = self.rebase;
         let mut import = job::Import::new(source, target);
         import.transform = self.jq.clone().map(Into::into);
         import.rules = self.rules.clone();

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, IsTerminal, Write};
 
+use firehaul::job::standard_output;
 use firehaul::{AddressKind, Error, Scan, Selection, Snapshot};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -154,5 +155,5 @@ fn lines_of_stdin() -> BoxStream<'static, Result<String, Error>> {
 }
 
 fn print(text: &[u8]) -> Result<(), Error> {
-    tokio::task::block_in_place(|| io::stdout().write_all(text)).map_err(Error::stdout)
+    tokio::task::block_in_place(|| standard_output().write_all(text)).map_err(Error::stdout)
 }

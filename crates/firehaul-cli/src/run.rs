@@ -8,6 +8,7 @@ use firehaul::Error;
 use firehaul::job::{Job, Monitor, Progress};
 use futures::future::OptionFuture;
 
+use crate::announce::is_rehearsal;
 use crate::console::Console;
 use crate::flags::{JobFlags, WriteFlags, spell};
 use crate::prometheus;
@@ -99,7 +100,10 @@ impl Run {
             self.say_how_to_go_on(flags, needs_dead_letter);
         }
         if flags.json {
-            let line = serde_json::to_string(&summary).expect("a summary is numbers");
+            let mut line = serde_json::to_string(&summary).expect("a summary is numbers");
+            if is_rehearsal(&job) {
+                line.insert_str(line.len() - 1, r#","rehearsal":true"#);
+            }
             // The exit status still tells the truth if nobody reads this.
             let _ = writeln!(std::io::stdout(), "{line}");
         }

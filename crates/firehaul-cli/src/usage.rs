@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueHint};
+use firehaul::QosBuilder;
 
 use crate::Cli;
 
@@ -25,9 +26,6 @@ const COMMON: &[&str] = &[
     "to-emulator",
 ];
 
-/// The beginnings of flags that do nothing in a command that only reads.
-const FOR_WRITES: &[&str] = &["ordering", "ramp-up", "batch-", "buffer-", "sample-", "hint-"];
-
 /// Flags that other tools have, and what stands for them here.
 const FOREIGN: &[(&[&str], &str)] = &[
     (
@@ -47,7 +45,7 @@ const FOREIGN: &[(&[&str], &str)] = &[
         &["-f", "--force"],
         "--overwrite replaces a file, and --yes updates or deletes without asking",
     ),
-    (&["-r", "--recursive"], "an address includes everything under it, unless --shallow is given"),
+    (&["-r"], "an address includes everything under it; for a query, give --recursive"),
     (&["--merge"], "give --op merge"),
 ];
 
@@ -62,10 +60,11 @@ pub(crate) fn command() -> Command {
 fn show(command: &str, flag: Arg) -> Arg {
     let Some(name) = flag.get_long() else { return flag };
     let is_idle = match (command, name) {
-        ("update", "select" | "at") | ("delete", "select" | "latest") => true,
-        ("copy" | "update" | "delete", "storage-endpoint") | ("import" | "verify", "raw") => true,
+        ("update", "select" | "at" | "latest") | ("delete", "select" | "latest") => true,
+        ("copy" | "update" | "delete", "storage-endpoint") | ("verify", "overwrite") => true,
         ("export" | "verify" | "ls" | "get", _) => {
-            FOR_WRITES.iter().any(|start| name.starts_with(start))
+            flag.get_help_heading() == Some("Quality of service")
+                && !QosBuilder::FOR_READS.contains(&flag.get_id().as_str())
         }
         _ => false,
     };

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use firehaul::job::{self, Difference, Side, StoreSource, Verified};
+use firehaul::job::{self, Difference, Side, StoreSource, Verified, standard_output};
 use firehaul::{Error, FormatOptions, Selection, Settings, Snapshot};
 use indicatif::HumanCount;
 
@@ -36,6 +36,9 @@ pub(crate) struct Verify {
     /// Firestore: references must name the same database, as after copy --keep-references
     #[arg(long)]
     keep_references: bool,
+    /// Firestore: take an export's documents to lie directly under the address, wherever they were
+    #[arg(long)]
+    rebase: bool,
     #[command(flatten)]
     sides: SideFlags,
     /// Firestore: read the second address as of this RFC 3339 time, or now
@@ -75,7 +78,6 @@ impl Verify {
         let (keys, time) = (counted(read, "key"), rounded(Duration::from_secs_f64(seconds)));
         let [missing, extra, different] = [missing, extra, different].map(HumanCount);
         run.console.say(match read {
-            0 => "Both sides are empty. Are the addresses right?".into(),
             _ if same == read => format!("No differences: {keys} compared in {time}."),
             _ => format!("Differences: {missing} missing, {extra} extra and {different} different, of {keys} compared in {time}."),
         });
@@ -91,35 +93,52 @@ impl Verify {
 
     async fn verify(&self, Run { console, monitor, .. }: &Run) -> Result<Verified, Error> {
         let [first, second] = self.sides.settings();
-        let first = self.side(&self.first, first, self.sides.from_at)?;
-        let second = self.side(&self.second, second, self.to_at)?;
+        let [has_first, has_second] = self.sides.are_given();
+        let first = self.side(&self.first, has_first.then_some(first), self.sides.from_at)?;
+        let second = self.side(&self.second, has_second.then_some(second), self.to_at)?;
+        if self.rebase && matches!((&first, &second), (Side::Store(_), Side::Store(_))) {
+            return Err(Error::usage(
+                "--rebase would have no effect, since it is for a file; leave it out",
+            ));
+        }
         let mut selection = self.selection.clone();
         selection.keep_references = self.keep_references;
         let mut verify = job::Verify::new(first, second);
         verify.selection = Some(selection);
+        verify.format = Some(self.formats.clone());
         verify.id = self.id.clone();
 
         let printer = console.clone();
         let job = self.job.connect(verify.on_difference(move |difference| {
             printer.clear_progress();
-            writeln!(io::stdout(), "{}", line(difference)).map_err(Error::stdout)
+            writeln!(standard_output(), "{}", line(difference)).map_err(Error::stdout)
         }))?;
         console.announce_job(&job);
         let report = job.run(&self.job.options(), monitor).await?;
         Ok(report.verified.expect("the job was a verify"))
     }
 
-    fn side(&self, name: &str, settings: Settings, at: Option<Snapshot>) -> Result<Side, Error> {
+    fn side(
+        &self,
+        name: &str,
+        settings: Option<Settings>,
+        at: Option<Snapshot>,
+    ) -> Result<Side, Error> {
         if is_address(name) {
             let mut store = StoreSource::new(name.parse()?);
-            store.settings = settings;
+            store.settings = settings.unwrap_or_default();
             store.selection.at = at;
             return Ok(Side::Store(store));
         }
-        if at.is_some() {
-            return Err(Error::usage(format!("{name} is a file, and has no snapshots")));
+        if at.is_some() || settings.is_some() {
+            return Err(Error::usage(format!(
+                "{name} is a file, and has no snapshots, server or app profile"
+            )));
         }
-        Ok(Side::File(self.job.file_source(vec![file_or_mistake(name)?], self.formats.clone())))
+        let mut files =
+            self.job.file_source(vec![file_or_mistake(name)?], FormatOptions::default());
+        files.rebase = self.rebase;
+        Ok(Side::File(files))
     }
 }
 

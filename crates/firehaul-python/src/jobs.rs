@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use serde::Serialize;
 
-use crate::error::spell;
+use crate::error::{Raise, spell};
 use crate::options::{parse, settings};
 use crate::runtime::{Local, Pending, runtime};
 
@@ -57,6 +57,7 @@ impl RawJob {
         options: &Bound<'_, PyAny>,
         connection: &Bound<'_, PyAny>,
         headers: Option<Py<PyAny>>,
+        storage_endpoint: Option<&str>,
     ) -> PyResult<Self> {
         let runtime = runtime(job.py());
         let options: Options = parse(options)?;
@@ -65,7 +66,12 @@ impl RawJob {
         let monitor = Monitor::default()
             .spelling(spell)
             .on_note(move |note| _ = notes.try_send(Event::Note(note.into())));
-        let job = match parse::<Job>(job)?.connect_with(&settings(connection, headers)?) {
+        let mut job =
+            parse::<Job>(job)?.connect_with(&settings(connection, headers)?).or_raise()?;
+        if let Some(endpoint) = storage_endpoint {
+            job = job.with_storage_endpoint(endpoint).or_raise()?;
+        }
+        let job = match job {
             Job::Verify(verify) => Job::from(verify.on_difference(move |difference| {
                 events.send(difference.into()).map_err(|_| Error::Interrupted)
             })),

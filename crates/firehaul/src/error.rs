@@ -33,6 +33,8 @@ pub enum Error {
         /// What the system said.
         cause: Arc<io::Error>,
     },
+    /// The job found no records, where ending well would have harmed data or proved nothing.
+    NoRecords(Message),
     /// Whoever reads standard output has closed it, as `head` does.
     OutputClosed,
     /// A handler or a program's own source returned this error, or panicked.
@@ -73,15 +75,19 @@ impl Error {
         }
     }
 
-    pub(crate) fn is_malformed_input(&self) -> bool {
+    /// Whether it takes another input, and so another job, to get past this.
+    pub(crate) fn blames_input(&self) -> bool {
         use io::ErrorKind::{InvalidData, UnexpectedEof};
-        matches!(self, Self::File { cause, .. } if matches!(cause.kind(), InvalidData | UnexpectedEof))
+        match self {
+            Self::File { cause, .. } => matches!(cause.kind(), InvalidData | UnexpectedEof),
+            other => matches!(other, Self::NoRecords(_)),
+        }
     }
 
     /// What to tell the user, with the options that are at fault or that would help.
     pub fn message(&self) -> Message {
         match self {
-            Self::Usage(message) => message.clone(),
+            Self::Usage(message) | Self::NoRecords(message) => message.clone(),
             Self::Service(status) => status.describe(),
             Self::GaveUp(status) => message!(
                 "gave up waiting for the service, whose last answer was {}; {} sets how long to wait",

@@ -190,3 +190,16 @@ impl fmt::Display for Quoted<'_> {
         if shown.len() < self.0.len() { f.write_char('…') } else { Ok(()) }
     }
 }
+
+/// A name in a message: as it is, unless it holds a control character such as a line break.
+pub(crate) struct Plain<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Plain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.contains(char::is_control) {
+            write!(f, "{:?}", self.0)
+        } else {
+            f.write_str(self.0)
+        }
+    }
+}

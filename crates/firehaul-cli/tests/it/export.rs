@@ -145,7 +145,10 @@ fn flags_narrow_what_is_read() {
     ] {
         assert_eq!(keys(&export(address, flags).exits(0).stdout), expected, "{flags}");
     }
-    assert_eq!(export(USERS, "--select cf").stdout, documents);
+    assert_eq!(
+        export(USERS, "--select cf").stdout,
+        documents.replace("}\n", ",\"__partial__\":true}\n")
+    );
     assert_eq!(export(TABLE, "--family cf --latest").stdout, rows.replace(":1", ":\"1\""));
     export(USERS, "--prefix a").exits(2).says("--prefix");
     export(TABLE, "--shallow").exits(2).says("--shallow");

@@ -40,7 +40,7 @@ fn a_folder_is_read_to_any_depth_in_order_of_name_and_what_is_skipped_is_named()
 fn a_folder_that_cannot_be_read_as_asked_is_refused_before_any_write() {
     let scene = holding(&["none/notes.txt", "mixed/a.json", "mixed/b.jsonl", "broken/a.jsonl"]);
     symlink("gone", scene.path("broken/b.jsonl")).unwrap();
-    scene.run(&format!("import none {USERS}")).exits(2).says("holds no file whose extension");
+    scene.run(&format!("import none {USERS}")).exits(2).says("give no format: notes.txt");
     scene
         .run(&format!("import mixed {USERS} --format jsonl"))
         .exits(2)
@@ -81,8 +81,35 @@ fn a_checkpoint_of_many_files_stays_small_and_still_notices_a_change() {
 }
 
 #[test]
-fn a_conversion_does_not_read_its_own_earlier_output() {
-    let scene = holding(&["d/a.jsonl", "d/all.jsonl"]);
-    scene.run("export d d/all.jsonl --overwrite").exits(0);
-    assert_eq!(keys(&scene.read("d/all.jsonl")), ["0"]);
+fn a_file_that_could_be_an_input_is_never_replaced_unread() {
+    let scene = holding(&["d/a.jsonl", "d/b.jsonl"]);
+    for job in ["export d d/b.jsonl".into(), format!("import d {USERS} --dead-letter d/b.jsonl")] {
+        scene.run(&format!("{job} --overwrite")).exits(2).says("lies among the inputs");
+        assert_eq!(scene.read("d/b.jsonl"), record(USERS, 1));
+    }
+    scene.run("export d d/all.jsonl").exits(0);
+    assert_eq!(keys(&scene.read("d/all.jsonl")), ["0", "1"]);
+}
+
+#[test]
+fn files_with_unknown_names_stop_the_job_or_are_read_in_the_format_given() {
+    let scene =
+        holding(&["d/a.jsonl", "d/part-00001", "d/_SUCCESS", "d/a.jsonl.crc", "d/SHA256SUMS"]);
+    scene
+        .run(&format!("import d {USERS}"))
+        .exits(2)
+        .says("part-00001. To read them, give --format");
+    scene.run("export d").exits(2).says("give --from-format");
+    assert!(scene.keys().is_empty());
+    scene
+        .run(&format!("import d {USERS} --format jsonl"))
+        .exits(0)
+        .says("SHA256SUMS, _SUCCESS, a.jsonl.crc");
+    assert_eq!(scene.keys(), ["0", "1"]);
+}
+
+#[test]
+fn a_skipped_name_cannot_forge_a_line() {
+    let scene = holding(&["d/a.jsonl", "d/_x\nDone: 9 written.\u{1b}[2J"]);
+    scene.run("export d").exits(0).says(r#""_x\nDone: 9 written.\u{1b}[2J""#);
 }

@@ -14,11 +14,11 @@ fn sighup_stops_a_job_in_good_order_and_it_resumes() {
     scene.sandbox.configure(|config| config.cut_after = Some(20));
     for (job, kind) in [
         (format!("export {USERS} out.jsonl"), is_read as fn(&_) -> _),
-        (format!("import out.jsonl {USERS}"), is_write),
-        (format!("update {USERS} --yes --jq .n+=1"), is_write),
+        (format!("import out.jsonl {USERS} --batch-max-count 10"), is_write),
+        (format!("update {USERS} --yes --batch-max-count 10 --jq .n+=1"), is_write),
     ] {
         let job = format!(
-            "{job} --json --max-parallelism 1 --batch-max-count 10 --initial-backoff 5ms --throttle-duration 5ms"
+            "{job} --json --max-parallelism 1 --initial-backoff 5ms --throttle-duration 5ms"
         );
         scene.stop_at(&mut scene.command(&job), Stop::Signal("HUP"), nth(3, kind)).says("--resume");
         assert_eq!(scene.run(&format!("{job} --resume")).exits(0).counts(), [200, 0, 0, 0]);

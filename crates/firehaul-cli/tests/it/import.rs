@@ -36,7 +36,7 @@ fn json_is_one_object_with_every_count() {
 fn the_project_can_come_from_the_environment() {
     let scene = Scene::new();
     scene.write("in", record(USERS, "a"));
-    let mut command = scene.command("import in firestore:///users");
+    let mut command = scene.command("import in firestore://-/users");
     run(&mut command).exits(2).says("GOOGLE_CLOUD_PROJECT");
     run(command.env("GOOGLE_CLOUD_PROJECT", "mine")).exits(0).says("firestore://mine/users");
     assert!(scene.sandbox.documents()[0].name.starts_with("projects/mine/"));

@@ -36,6 +36,8 @@ mod process;
 mod resume;
 #[cfg(unix)]
 mod running;
+#[cfg(unix)]
+mod safety;
 mod service;
 #[cfg(unix)]
 mod stopping;

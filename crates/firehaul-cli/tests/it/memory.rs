@@ -27,8 +27,9 @@ fn memory_does_not_grow_with_the_count_out_or_back_in() {
         let scene = Scene::new();
         let text = format!(":\"{}\"", "x".repeat(1000));
         scene.write("in", records(USERS, count).replace(":1", &text));
-        let flags = "--max-parallelism 2 --buffer-max-count 2000";
-        let import = peak_memory(&scene, &format!("import in {USERS} {flags}"));
+        let flags = "--max-parallelism 2";
+        let import =
+            peak_memory(&scene, &format!("import in {USERS} {flags} --buffer-max-count 2000"));
         let export = peak_memory(&scene, &format!("export {USERS} out {flags}"));
         assert_eq!(size(&scene, "out"), size(&scene, "in"));
         [import, export]

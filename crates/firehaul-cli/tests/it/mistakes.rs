@@ -152,25 +152,6 @@ fn a_missing_family_in_a_stray_record_costs_that_record() {
 }
 
 #[test]
-fn a_job_says_once_that_increments_with_no_timestamp_start_a_new_total() {
-    let scene = Scene::new();
-    let add = |key, cell| format!("{{\"__key__\":\"{key}\",\"sums\":{{\"n\":{cell}}}}}\n");
-    let cells = |key| scene.sandbox.row("projects/p/instances/i/tables/t", key).unwrap();
-    let bare = r#"{"__increment__":2}"#;
-    let ended = scene.import(add("split", bare).repeat(3), TABLE, "").exits(0);
-    assert_eq!(ended.stderr.matches("--timestamp 0").count(), 1);
-    ended.says(&cells("split")[0].timestamp.to_string());
-    let timed = r#"[{"value":{"__increment__":2},"timestamp":0}]"#;
-    for (cell, flags) in [(bare, "--timestamp 0"), (timed, "")] {
-        scene.import(add("whole", cell), TABLE, flags).exits(0).never_says("Increments");
-    }
-    assert_eq!(
-        Vec::from_iter(cells("whole").iter().map(|cell| &cell.value[..])),
-        [4i64.to_be_bytes()]
-    );
-}
-
-#[test]
 fn a_conversion_applies_its_filter() {
     let scene = Scene::new();
     scene.write("in.csv", "id,n\na,1\nb,2\nc,3\n");

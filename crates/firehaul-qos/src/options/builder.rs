@@ -65,6 +65,11 @@ macro_rules! options {
                     self
                 }
             )*
+
+            /// The names of the options that have been set.
+            pub fn given(&self) -> impl Iterator<Item = &'static str> {
+                [$(self.$name.map(|_| stringify!($name))),*].into_iter().flatten()
+            }
         }
     };
 }
@@ -113,6 +118,18 @@ options! { @[]
 }
 
 impl QosBuilder {
+    /// The names of the options that bound reads too. The others act only on writes.
+    pub const FOR_READS: &[&str] = &[
+        "rate",
+        "max_parallelism",
+        "request_timeout",
+        "give_up_after",
+        "max_attempts",
+        "initial_backoff",
+        "overload_ratio",
+        "throttle_duration",
+    ];
+
     /// Fills in the defaults and checks every range.
     pub fn build(&self, profile: &Profile) -> Result<Qos, QosError> {
         macro_rules! checked {

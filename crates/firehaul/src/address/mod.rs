@@ -12,6 +12,9 @@ use crate::message::Quoted;
 
 const DEFAULT_DATABASE: &str = "(default)";
 
+/// Stands for the project of the environment or the credentials.
+const AMBIENT_PROJECT: &str = "-";
+
 /// A place in Firestore or a Bigtable table, parsed from a URL whose path is literal.
 ///
 /// | Address | Means |
@@ -19,14 +22,15 @@ const DEFAULT_DATABASE: &str = "(default)";
 /// | `firestore://PROJECT/users` | a collection |
 /// | `firestore://PROJECT/users/ada` | a document |
 /// | `firestore://PROJECT@DATABASE` | all of a named database |
-/// | `firestore:///users` | the project comes from the environment or the credentials |
+/// | `firestore://-/users` | the project comes from the environment or the credentials |
+/// | `firestore:///users` | the same, but only for reading |
 /// | `bigtable://PROJECT/INSTANCE/TABLE` | a table |
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Address {
     /// A database, collection or document.
     Firestore {
-        /// Empty if the address names none.
+        /// Empty or `-` if the address names none.
         project: String,
         /// The database's id.
         database: String,
@@ -35,7 +39,7 @@ pub enum Address {
     },
     /// A table.
     Bigtable {
-        /// Empty if the address names none.
+        /// Empty or `-` if the address names none.
         project: String,
         /// The instance's id.
         instance: String,
@@ -56,7 +60,7 @@ pub enum AddressKind {
 }
 
 impl Address {
-    /// The project, which is empty if the address names none.
+    /// The project, which is empty or `-` if the address names none.
     pub fn project(&self) -> &str {
         let (Self::Firestore { project, .. } | Self::Bigtable { project, .. }) = self;
         project
@@ -65,11 +69,29 @@ impl Address {
     /// The same address, in this project if it names none.
     #[must_use]
     pub fn or_project(mut self, default: impl Into<String>) -> Self {
+        let (default, is_named) = (default.into(), self.names_project());
         let (Self::Firestore { project, .. } | Self::Bigtable { project, .. }) = &mut self;
-        if project.is_empty() {
-            *project = default.into();
+        if !is_named && !default.is_empty() {
+            *project = default;
         }
         self
+    }
+
+    pub(crate) fn names_project(&self) -> bool {
+        !matches!(self.project(), "" | AMBIENT_PROJECT)
+    }
+
+    /// An empty project is what a shell makes of a variable that is not set.
+    pub(crate) fn check_writable(&self) -> Result<(), Error> {
+        if !self.project().is_empty() {
+            return Ok(());
+        }
+        let [named, ambient] =
+            ["PROJECT", AMBIENT_PROJECT].map(|name| self.clone().or_project(name));
+        Err(Error::usage(format!(
+            "{self} has no project, as if a variable were not set. To write or delete there, name it, as in \
+             {named}, or write {ambient} for the project of the environment"
+        )))
     }
 
     /// `firestore` or `bigtable`.
@@ -113,8 +135,12 @@ impl Address {
     fn parse(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let path = path.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(path);
         match scheme {
+            // It is what a shell makes of `users/$ID` if the variable is not set.
+            "firestore" | "bigtable" if rest.ends_with('/') => {
+                Err("it ends with /, as if an id were missing; to mean all of it, leave the / out"
+                    .into())
+            }
             "firestore" => {
                 let (project, database) = host.split_once('@').unwrap_or((host, DEFAULT_DATABASE));
                 if database != DEFAULT_DATABASE {

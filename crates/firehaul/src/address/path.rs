@@ -41,3 +41,11 @@ pub(crate) fn measure(path: &str, before: usize) -> Result<Extent, String> {
 pub(crate) fn numeric_id(id: &[u8]) -> Option<i64> {
     str::from_utf8(id.strip_prefix(b"__id")?.strip_suffix(b"__")?).ok()?.parse().ok()
 }
+
+/// The path from `address`, if `path` is at or under it.
+pub(crate) fn relative<'p>(path: &'p str, address: &str) -> Option<&'p str> {
+    match path.strip_prefix(address)? {
+        rest if address.is_empty() || rest.is_empty() => Some(rest),
+        rest => rest.strip_prefix('/'),
+    }
+}

@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 use googleapis_tonic_google_bigtable_admin_v2::google::bigtable::admin::v2 as proto;
 use prost::Message;
 use proto::modify_column_families_request::{Modification, modification::Mod};
-use proto::r#type::{self, Kind, aggregate, int64};
 use tokio::sync::Mutex;
 use tonic::Code;
 
+use super::definition::{Aggregate, Definition, Family};
 use super::encode::is_family_name;
-use super::field::{entry, mutation, request};
-use super::schema::Schema;
+use super::expiry::{entries, mutations};
+use super::field::mutation;
+use super::schema::{PLAIN, Schema};
 use crate::store::Request;
 use crate::transport::{Call, Connection, Delivery, Fault, Route, now, routing_headers};
-use crate::wire::{own_field, own_fields};
+use crate::wire::own_field;
 use crate::{Error, Status};
 
 const GET_TABLE: &str = "/google.bigtable.admin.v2.BigtableTableAdmin/GetTable";
@@ -40,17 +41,32 @@ pub(super) struct Admin {
     known: Mutex<HashMap<String, HashSet<String>>>,
     /// When that last grew.
     grown: parking_lot::Mutex<Option<Instant>>,
+    schemas: Mutex<HashMap<String, Arc<Schema>>>,
 }
 
 impl Admin {
     pub(super) fn new(data: Arc<Connection>) -> Self {
-        Self { data, own: OnceLock::new(), known: Mutex::default(), grown: None.into() }
+        let (own, known, grown, schemas) = Default::default();
+        Self { data, own, known, grown, schemas }
     }
 
-    pub(super) async fn schema(&self, table: &str) -> Option<Schema> {
-        let found = tokio::time::timeout(SCHEMA_TIMEOUT, self.get_table(table)).await.ok()?;
-        let unknown = |fault: &Fault| tracing::info!(status = %fault.status, "going on without the table's schema");
-        found.inspect_err(unknown).ok().map(Schema::of)
+    pub(super) async fn definition(&self, table: &str) -> Result<Definition, Status> {
+        match tokio::time::timeout(SCHEMA_TIMEOUT, self.get_table(table)).await {
+            Ok(found) => found.map(Definition::of).map_err(|fault| fault.status),
+            Err(_) => Err(Status::new(Code::DeadlineExceeded, "the admin API did not answer")),
+        }
+    }
+
+    /// A table's schema as it was when it was first asked for, or a plain one if it could not be read.
+    pub(super) async fn schema(&self, table: &str) -> Arc<Schema> {
+        let mut schemas = self.schemas.lock().await;
+        if !schemas.contains_key(table) {
+            let unknown =
+                |status: &Status| tracing::info!(%status, "going on without the table's schema");
+            let found = self.definition(table).await.inspect_err(unknown);
+            schemas.insert(table.into(), found.map_or(PLAIN.clone(), Schema::of).into());
+        }
+        schemas[table].clone()
     }
 
     /// Whether the servers that take writes may not have heard of what `prepare` found or made.
@@ -73,7 +89,11 @@ impl Admin {
         {
             return Ok(());
         }
-        match self.create_missing(table, &needed).await {
+        let family = |(&name, &adds): (&&str, &bool)| {
+            (name.into(), Family { aggregate: adds.then_some(Aggregate::Sum), ..Family::default() })
+        };
+        let families = needed.iter().map(family).collect();
+        match self.create_missing(table, &Definition { families, microseconds: false }).await {
             Ok(()) => {
                 *self.grown.lock() = Some(now());
                 known
@@ -96,20 +116,24 @@ impl Admin {
         }
     }
 
-    async fn create_missing(&self, name: &str, needed: &BTreeMap<&str, bool>) -> Result<(), Fault> {
+    /// Creates the table, or the families that it lacks. Those that it has stay as they are.
+    pub(super) async fn create_missing(
+        &self,
+        name: &str,
+        needed: &Definition,
+    ) -> Result<(), Fault> {
         let (instance, table_id) = name.rsplit_once("/tables/").expect("a table's full name");
-        let missing_from = |table: &proto::Table| -> Vec<_> {
-            let missing = needed.iter().filter(|&(&id, _)| !table.column_families.contains_key(id));
-            missing.map(|(&id, &sums)| (id.to_owned(), family(sums))).collect()
-        };
+        let mut needed = needed.to_proto();
         let missing = match self.get_table(name).await {
-            Ok(table) => missing_from(&table),
+            Ok(table) => {
+                needed.column_families.retain(|id, _| !table.column_families.contains_key(id));
+                BTreeMap::from_iter(needed.column_families)
+            }
             Err(fault) if fault.status.code() == Code::NotFound => {
-                let column_families = missing_from(&proto::Table::default()).into_iter().collect();
                 let create = proto::CreateTableRequest {
                     parent: instance.into(),
                     table_id: table_id.into(),
-                    table: Some(proto::Table { column_families, ..Default::default() }),
+                    table: Some(needed),
                     ..Default::default()
                 };
                 self.call(CREATE_TABLE, ("parent", instance), &create).await?;
@@ -177,10 +201,7 @@ fn admin_url(data: &Route) -> Option<String> {
 
 /// The families that a request names, and whether each is added to.
 fn families(body: &[u8]) -> BTreeMap<&str, bool> {
-    let only = |number| move |(field, content)| (field == number).then_some(content);
-    let entries = own_fields(body).filter_map(only(request::ENTRY));
-    let mutations =
-        entries.flat_map(own_fields).filter_map(only(entry::MUTATION)).flat_map(own_fields);
+    let mutations = entries(body).flat_map(mutations);
     let mut families = BTreeMap::new();
     for (kind, content) in mutations.filter(|&(kind, _)| kind != mutation::DELETE_FROM_ROW) {
         let name = own_field(content, mutation::FAMILY);
@@ -190,24 +211,6 @@ fn families(body: &[u8]) -> BTreeMap<&str, bool> {
         }
     }
     families
-}
-
-/// A family that keeps every version, and holds sums of int64 if it is added to.
-fn family(sums: bool) -> proto::ColumnFamily {
-    let of_kind = |kind| proto::Type { kind: Some(kind) };
-    let big_endian = int64::encoding::Encoding::BigEndianBytes(Default::default());
-    let int64 = Kind::Int64Type(r#type::Int64 {
-        encoding: Some(int64::Encoding { encoding: Some(big_endian) }),
-    });
-    let sum = r#type::Aggregate {
-        input_type: Some(Box::new(of_kind(int64))),
-        state_type: None,
-        aggregator: Some(aggregate::Aggregator::Sum(aggregate::Sum {})),
-    };
-    proto::ColumnFamily {
-        gc_rule: None,
-        value_type: sums.then(|| of_kind(Kind::AggregateType(Box::new(sum)))),
-    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::encode::AND_OLDER;
 use super::model::KEY_FIELD;
 use crate::record::compare::{Change, changes, data, plain_map};
 use crate::record::{Field, Invalid, Record, Value};
@@ -35,6 +36,29 @@ pub(super) fn newest_values(stored: &Record) -> Result<Record, Invalid> {
         plain.end();
     }
     Ok(plain)
+}
+
+/// A plain row in which each column that is as it was read has its stored version again.
+pub(super) fn with_times(stored: &Record, plain: &Record) -> Result<Record, Invalid> {
+    let (stored, mut timed) = (columns(stored), Record::new());
+    for family in plain.fields() {
+        let Some(columns) = plain_map(Some(family)) else {
+            timed.push_field(family);
+            continue;
+        };
+        timed.begin_map(family.key())?;
+        for column in columns {
+            let is_unchanged = |old: &&Field<'_>| match (newest(**old, "value"), column.value()) {
+                (Some(Value::Str(old)), Value::Str(new)) => old == new,
+                (Some(Value::Bytes(old)), Value::Bytes(new)) => old == new,
+                _ => false,
+            };
+            let old = stored.get(&(family.key(), column.key())).filter(is_unchanged);
+            timed.push_field(*old.unwrap_or(&column));
+        }
+        timed.end();
+    }
+    Ok(timed)
 }
 
 /// New cells get the time `micros`. The evidence names the columns that change, with a digest of their newest cells
@@ -77,20 +101,16 @@ struct Builder<'r> {
 
 impl Builder<'_> {
     fn family(&mut self, (family, old, new): Change<'_>) -> Result<(), Invalid> {
-        let old = plain_map(old).into_iter().flatten();
         match (new, plain_map(new)) {
-            (_, Some(columns)) => {
+            (None, _) | (_, Some(_)) => {
+                let [old, new] = [old, new].map(|side| plain_map(side).into_iter().flatten());
                 self.write.begin_map(family)?;
-                changes(old, columns).try_for_each(|change| self.column(family, change))?;
+                changes(old, new).try_for_each(|change| self.column(family, change))?;
                 self.write.end();
-            }
-            (None, _) => {
-                self.write.push_removal(family);
-                self.touched.extend(old.map(|column| (format!("{family}:{}", column.key()), None)));
             }
             // It is a column that is spelled `family:qualifier`, or else the encoding refuses it.
             (Some(new), None) => {
-                self.write.push(family, new.value());
+                self.write.push(family, not_null(new)?);
                 self.touched.push((family.into(), Some(self.micros)));
             }
         }
@@ -99,10 +119,13 @@ impl Builder<'_> {
 
     fn column(&mut self, family: &str, (column, _, new): Change<'_>) -> Result<(), Invalid> {
         let read_at = self.stored.get(&(family, column)).copied().and_then(timestamp);
-        let written_at = match (new.map(Field::value), read_at) {
-            (Some(Value::Null), None) => return Ok(()),
-            (None | Some(Value::Null), _) => {
-                self.write.push_removal(column);
+        let written_at = match (new.map(not_null).transpose()?, read_at) {
+            // What the application has written since the read is newer, and stays.
+            (None, read_at) => {
+                let mut removal = Record::new();
+                removal.push("__delete__", AND_OLDER);
+                let read_at = read_at.expect("a column was read with its timestamp");
+                self.version(column, Value::Map(removal.fields()), read_at)?;
                 None
             }
             // A cell that is newer than the job would hide its own replacement.
@@ -110,12 +133,7 @@ impl Builder<'_> {
                 if read_at >= self.micros && !matches!(value, Value::Array(_)) =>
             {
                 let just_after = read_at.saturating_add(1000);
-                self.write.begin_array(column)?;
-                self.write.begin_map("")?;
-                self.write.push("value", value);
-                self.write.push("timestamp", just_after);
-                self.write.end();
-                self.write.end();
+                self.version(column, value, just_after)?;
                 Some(just_after)
             }
             (Some(value), _) => {
@@ -125,6 +143,26 @@ impl Builder<'_> {
         };
         self.touched.push((format!("{family}:{column}"), written_at));
         Ok(())
+    }
+
+    fn version(&mut self, column: &str, value: Value<'_>, micros: i64) -> Result<(), Invalid> {
+        self.write.begin_array(column)?;
+        self.write.begin_map("")?;
+        self.write.push("value", value);
+        self.write.push("timestamp", micros);
+        self.write.end();
+        self.write.end();
+        Ok(())
+    }
+}
+
+/// Null is what a filter gets from a mistyped name.
+fn not_null(field: Field<'_>) -> Result<Value<'_>, Invalid> {
+    match field.value() {
+        Value::Null => Err(field.invalid(
+            "is null, which no cell can be; check the names in the filter, or remove it with del(…)",
+        )),
+        value => Ok(value),
     }
 }
 

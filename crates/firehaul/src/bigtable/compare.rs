@@ -11,7 +11,7 @@ use super::proto::mutate_rows_request::Entry;
 use super::proto::mutation::Mutation;
 use super::proto::value::Kind;
 use crate::record::compare::{FieldDifference, json_of};
-use crate::record::{Invalid, Record, Value};
+use crate::record::{Invalid, Record, Value, is_reserved};
 use crate::store::{Comparison, Values};
 use crate::wire::{Wire, next_field, own_field, own_fields};
 use crate::write::{Head, Op, Rules, Stamp};
@@ -23,6 +23,7 @@ const ANY_TIME: i64 = -1;
 pub(super) fn comparable(record: &Record, rules: &Rules) -> Result<(Vec<u8>, Vec<u8>), Invalid> {
     let names_families = record
         .fields()
+        .filter(|field| !is_reserved(field.key_bytes()))
         .any(|field| field.key().contains(':') || matches!(field.value(), Value::Map(_)));
     let rules = if names_families { &Rules { family: None, ..rules.clone() } } else { rules };
     let stamp = Stamp { micros: ANY_TIME, id_seed: [0; 16], serial: 0 };
@@ -93,10 +94,12 @@ impl Row {
                     }
                 }
                 Mutation::DeleteFromColumn(column) => {
-                    let only = column.time_range.map(|range| range.start_timestamp_micros as u64);
                     let name = (column.family_name, column.column_qualifier);
-                    if let (Some(mut versions), Some(only)) = (self.0.remove(&name), only) {
-                        versions.remove(&only);
+                    if let (Some(mut versions), Some(range)) =
+                        (self.0.remove(&name), column.time_range)
+                    {
+                        let range = range.start_timestamp_micros..range.end_timestamp_micros;
+                        versions.retain(|&time, _| !range.contains(&(time as i64)));
                         self.0.extend((!versions.is_empty()).then_some((name, versions)));
                     }
                 }

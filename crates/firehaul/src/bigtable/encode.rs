@@ -8,6 +8,7 @@ use firehaul_qos::Safety;
 use prost::Message;
 use prost::encoding::{int64, message};
 
+use super::expiry::cells_written;
 use super::field::{entry, mutation, set_cell};
 use super::proto::mutation::{
     AddToCell, DeleteFromColumn, DeleteFromFamily, DeleteFromRow, Mutation,
@@ -31,6 +32,9 @@ pub(super) const MAX_LINE_BYTES: usize = 144 << 20;
 /// Starts a family's or qualifier's name that is given in base64, because it is not text or looks like a tag.
 pub(super) const BASE64_NAME: &str = "__base64__";
 
+/// In a version, `{"__delete__":"and_older"}` removes that one and all before it.
+pub(super) const AND_OLDER: &str = "and_older";
+
 pub(super) static PROTOCOL: Protocol =
     Protocol { key_of: |entry| own_field(entry, entry::ROW_KEY), merges: true };
 
@@ -51,7 +55,8 @@ pub(super) fn encode_for(
         out,
         mutations: 0,
         adds: false,
-        adds_untimed: false,
+        // With the clock's time, each job would start a total of its own.
+        total_timestamp: head.rules.timestamp.unwrap_or(0),
         timestamp: head.timestamp,
         stamped: Stamped::new(head.timestamp),
     };
@@ -65,13 +70,23 @@ pub(super) fn encode_for(
         Op::Set | Op::Merge => {
             head.content(record).try_for_each(|field| row.top_level(field, head))?
         }
-        Op::Delete => row.put(Mutation::DeleteFromRow(DeleteFromRow {})),
+        Op::Delete => row.put(match head.rules.family.clone() {
+            Some(family_name) => Mutation::DeleteFromFamily(DeleteFromFamily { family_name }),
+            None => Mutation::DeleteFromRow(DeleteFromRow {}),
+        }),
         op => {
             return Err(Invalid::new(format!("Bigtable has no operation {op}; use set or delete")));
         }
     }
-    head.adds_at_the_present.set(row.adds_untimed && head.rules.timestamp.is_none());
     if row.adds {
+        if head.timestamp == 0 && cells_written(&row.out).any(|cell| !cell.adds && cell.micros == 0)
+        {
+            return Err(Invalid::new(message!(
+                "{} would put the record's plain cells below any other version; leave it out, since an \
+                 increment goes to timestamp 0 without it",
+                option("timestamp").set_to(0)
+            )));
+        }
         put_token(&mut row.out);
     }
     finish(row.out, key, row.mutations, if row.adds { Safety::Unsafe } else { Safety::Safe })
@@ -147,7 +162,8 @@ struct Row<'s> {
     out: Vec<u8>,
     mutations: usize,
     adds: bool,
-    adds_untimed: bool,
+    /// The times of an increment and of a plain cell that name none.
+    total_timestamp: i64,
     timestamp: i64,
     stamped: Stamped,
 }
@@ -281,11 +297,18 @@ impl Row<'_> {
         };
         let (family_name, qualifier) = (String::from_utf8_lossy(column.family), column.qualifier);
         let value = |kind| Some(proto::Value { r#type: None, kind: Some(kind) });
+        let removal = |time_range| {
+            Mutation::DeleteFromColumn(DeleteFromColumn {
+                family_name: family_name.to_string(),
+                column_qualifier: qualifier.into(),
+                time_range,
+            })
+        };
         let mutation = match tag {
             Some(("__int64__", Value::Int(number))) => return set(&number.to_be_bytes()),
             Some(("__increment__", Value::Int(amount))) => {
                 self.adds = true;
-                self.adds_untimed |= timestamp.is_none();
+                let at = timestamp.unwrap_or(self.total_timestamp);
                 Mutation::AddToCell(AddToCell {
                     family_name: family_name.into(),
                     column_qualifier: value(Kind::RawValue(qualifier.into())),
@@ -294,11 +317,13 @@ impl Row<'_> {
                 })
             }
             Some(("__delete__", Value::Bool(true))) => {
-                Mutation::DeleteFromColumn(DeleteFromColumn {
-                    family_name: family_name.into(),
-                    column_qualifier: qualifier.into(),
-                    time_range: timestamp.map(|at| self.schema.only(at)),
-                })
+                removal(timestamp.map(|at| self.schema.only(at)))
+            }
+            Some(("__delete__", Value::Str(AND_OLDER))) if timestamp.is_some() => {
+                removal(Some(proto::TimestampRange {
+                    start_timestamp_micros: 0,
+                    ..self.schema.only(at)
+                }))
             }
             Some(("__int64__" | "__increment__", _)) => {
                 return Err(field.invalid("must hold an integer"));

@@ -4,7 +4,9 @@ mod admin;
 mod change;
 mod compare;
 mod decode;
+mod definition;
 mod encode;
+mod expiry;
 mod field;
 mod merge;
 mod model;
@@ -42,6 +44,7 @@ pub struct Bigtable(Arc<Inner>);
 
 struct Inner {
     address: Address,
+    given_address: Address,
     connection: Arc<Connection>,
     /// `projects/P/instances/I`
     instance: String,
@@ -51,7 +54,7 @@ struct Inner {
     admin: Admin,
     creates_tables: bool,
     /// Of the addressed table, once connecting has found it.
-    schema: OnceLock<Schema>,
+    schema: OnceLock<Arc<Schema>>,
     /// The table that was last written to, if not the addressed one.
     last_written: Mutex<Option<Arc<str>>>,
 }
@@ -69,6 +72,7 @@ impl Bigtable {
     /// Opens a `bigtable://` address. The first request connects.
     pub fn open_with(address: Address, settings: &Settings) -> Result<Self, Error> {
         let connection = Arc::new(Connection::new(BIGTABLE, settings)?);
+        let given_address = address.clone();
         let address = store::resolve(address, connection.route())?;
         let Address::Bigtable { project, instance, table } = &address else {
             return Err(Error::usage(format!("{address} is not a bigtable:// address")));
@@ -96,6 +100,7 @@ impl Bigtable {
             last_written: Mutex::default(),
             connection,
             address,
+            given_address,
         })))
     }
 

@@ -20,6 +20,9 @@ use crate::write::{Op, Rules, Stamp};
 
 pub(super) const KEY_FIELD: &str = "__key__";
 
+/// Any time from 1973 on, if it is given in one of these units.
+const SECONDS_OR_MILLISECONDS: std::ops::Range<i64> = 100_000_000..100_000_000_000_000;
+
 /// Bigtable's data model.
 pub(crate) struct Rows;
 
@@ -46,8 +49,7 @@ impl Model for Rows {
         }
     }
 
-    #[cfg(feature = "rehearse")]
-    fn bills_writes(&self) -> bool {
+    fn bills_operations(&self) -> bool {
         false
     }
 
@@ -58,6 +60,15 @@ impl Model for Rows {
             }
             Rules { family: Some(name), .. } if !is_family_name(name.as_bytes()) => {
                 message!("{} needs a name that {FAMILY_RULE}", option("family"))
+            }
+            &Rules { timestamp: Some(time), .. } if SECONDS_OR_MILLISECONDS.contains(&time) => {
+                let micros = if time < 100_000_000_000 { time * 1_000_000 } else { time * 1000 };
+                message!(
+                    "{} is in microseconds, and so falls before 1974; for the present, give {}, or a time like \
+                     2024-01-31T12:00:00Z",
+                    option("timestamp").set_to(time),
+                    option("timestamp").set_to(micros)
+                )
             }
             &Rules { timestamp: Some(micros), .. } if !is_cell_time(micros) => {
                 message!("{} {CELL_TIME_RULE}", option("timestamp"))
@@ -87,6 +98,10 @@ impl Model for Rows {
 
     fn plain(&self, stored: &Record) -> Result<Record, Invalid> {
         change::newest_values(stored)
+    }
+
+    fn with_times(&self, stored: &Record, result: Record) -> Result<Record, Invalid> {
+        change::with_times(stored, &result)
     }
 
     fn change(

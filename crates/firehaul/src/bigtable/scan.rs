@@ -10,6 +10,7 @@ use prost::Message;
 use tonic::Code;
 
 use super::decode::{Shape, decode};
+use super::definition::Definition;
 use super::encode::{BASE64_NAME, FAMILY_RULE, MAX_KEY_BYTES, is_family_name, unescape_name};
 use super::model::row_key_text;
 use super::proto::row_filter::{Chain, Filter};
@@ -33,6 +34,7 @@ struct TableScan {
     /// The first key that is left out. `None` is the end of the table.
     end: Option<Vec<u8>>,
     limit: Option<u64>,
+    families: Vec<String>,
     filter: Option<RowFilter>,
     shape: Shape,
 }
@@ -48,6 +50,8 @@ pub(super) fn scanner(
         ("select", !selection.select.is_empty()),
         ("group", selection.group),
         ("shallow", selection.shallow),
+        ("recursive", selection.recursive),
+        ("keep_references", selection.keep_references),
         ("at", selection.at.is_some()),
     ];
     if let Some(&(name, _)) = for_firestore.iter().find(|(_, is_given)| *is_given) {
@@ -71,6 +75,7 @@ pub(super) fn scanner(
         start: key("start", &selection.start)?.unwrap_or_default().max(prefix),
         end: ends.into_iter().flatten().min(),
         limit: selection.limit,
+        families: selection.family.clone(),
         filter: filter(selection)?,
         shape: match selection {
             Selection { keys_only: true, .. } => Shape::Key,
@@ -127,6 +132,24 @@ fn filter(selection: &Selection) -> Result<Option<RowFilter>, Error> {
 }
 
 impl TableScan {
+    /// To the service, a family that the table lacks is just a filter that matches nothing.
+    async fn check_families(&self) -> Result<(), Error> {
+        let table = &self.reader.table;
+        if !self.families.is_empty()
+            && let Ok(Definition { families, .. }) = table.0.admin.definition(&table.name()).await
+            && let Some(name) = self.families.iter().find(|name| !families.contains_key(*name))
+        {
+            return Err(Error::Usage(message!(
+                "{} names {}, but the families of {} are: {}",
+                option("family"),
+                Quoted(name),
+                table.0.address,
+                Vec::from_iter(families.keys().cloned()).join(", ")
+            )));
+        }
+        Ok(())
+    }
+
     /// At most `wanted - 1` sampled keys that lie strictly inside the selection, evenly spread.
     async fn cuts(&self, wanted: usize) -> Result<Vec<Vec<u8>>, Error> {
         let samples = match self.reader.sample_row_keys().await {
@@ -194,6 +217,7 @@ impl Scanner for TableScan {
             if self.limit == Some(0) || self.end.as_ref().is_some_and(|end| *end <= self.start) {
                 return Ok(Vec::new());
             }
+            self.check_families().await?;
             let is_whole = wanted == 1 || self.limit.is_some();
             let cuts = if is_whole { Vec::new() } else { self.cuts(wanted).await? };
             let starts = [&self.start].into_iter().chain(&cuts);

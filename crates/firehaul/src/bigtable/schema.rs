@@ -1,36 +1,40 @@
 //! What a table's schema means for the way that its cells are written.
 
-use googleapis_tonic_google_bigtable_admin_v2::google::bigtable::admin::v2 as admin;
-
+use super::definition::Definition;
 use super::proto::mutation::{DeleteFromColumn, MergeToCell, Mutation};
 use super::proto::value::Kind;
 use super::proto::{TimestampRange, Value};
 
-/// `Table.TimestampGranularity.MICROS`, which the generated code lacks.
-const MICROS: i32 = 2;
-
+#[derive(Clone)]
 pub(super) struct Schema {
     /// The microseconds from one timestamp that a cell can have to the next.
     pub(super) tick: i64,
     aggregates: Vec<String>,
+    /// The families that collect every cell past some age, each with that age in microseconds.
+    max_ages: Vec<(String, i64)>,
 }
 
 /// What is taken for a table whose schema is not known. The service refuses what does not suit the table.
-pub(super) static PLAIN: Schema = Schema { tick: 1000, aggregates: Vec::new() };
+pub(super) static PLAIN: Schema =
+    Schema { tick: 1000, aggregates: Vec::new(), max_ages: Vec::new() };
 
 /// Takes the cells of any table.
-pub(super) static LENIENT: Schema = Schema { tick: 1, aggregates: Vec::new() };
+pub(super) static LENIENT: Schema =
+    Schema { tick: 1, aggregates: Vec::new(), max_ages: Vec::new() };
 
 impl Schema {
-    pub(super) fn of(table: admin::Table) -> Self {
-        let aggregate = |(name, family): (String, admin::ColumnFamily)| {
-            matches!(family.value_type?.kind?, admin::r#type::Kind::AggregateType(_))
-                .then_some(name)
-        };
-        Self {
-            tick: if table.granularity == MICROS { 1 } else { PLAIN.tick },
-            aggregates: table.column_families.into_iter().filter_map(aggregate).collect(),
+    pub(super) fn of(Definition { microseconds, families }: Definition) -> Self {
+        let mut schema = if microseconds { LENIENT.clone() } else { PLAIN.clone() };
+        for (name, family) in families {
+            schema.aggregates.extend(family.aggregate.map(|_| name.clone()));
+            schema.max_ages.extend(family.gc_rule.and_then(|rule| Some((name, rule.max_age()?))));
         }
+        schema
+    }
+
+    /// The families that collect any cell of this age, in microseconds.
+    pub(super) fn collecting(&self, age: i64) -> impl Iterator<Item = &str> {
+        self.max_ages.iter().filter(move |(_, most)| age > *most).map(|(name, _)| name.as_str())
     }
 
     #[inline]

@@ -8,13 +8,16 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use prost::Message;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tonic::Code;
 
+use super::definition::Definition;
 use super::encode::{MAX_MUTATIONS, PROTOCOL, encode_for, encode_proto, has_server_time};
 use super::field::{entry, idempotency, request};
 use super::proto::mutate_rows_request::Entry;
 use super::schema::PLAIN;
-use super::{Bigtable, InTable, Rows, keep_cookies, proto};
+use super::{Bigtable, InTable, Rows, expiry, keep_cookies, proto};
 use crate::message::{message, option};
 use crate::read::{Listed, Pace, Scanner, Selection};
 use crate::record::{Invalid, Record};
@@ -70,7 +73,14 @@ impl Bigtable {
     }
 
     async fn mutate_rows(&self, request: Request) -> Answer {
-        let mut headers = self.headers(&self.table_name(request.table.as_deref()));
+        let table_name = self.table_name(request.table.as_deref());
+        if request.entries > 0
+            && expiry::is_at_risk(&request)
+            && let Err(fault) = expiry::check(&request, &*self.0.admin.schema(&table_name).await)
+        {
+            return Answer::of_fault(fault);
+        }
+        let mut headers = self.headers(&table_name);
         headers.extend(request.cookies.clone());
         let call =
             Call { method: MUTATE_ROWS, headers, body: request.body, timeout: request.timeout };
@@ -212,6 +222,10 @@ impl Store for Bigtable {
         &self.0.address
     }
 
+    fn given_address(&self) -> &Address {
+        &self.0.given_address
+    }
+
     fn route(&self) -> &Route {
         self.0.connection.route()
     }
@@ -237,13 +251,10 @@ impl Store for Bigtable {
 
     fn connect(&self) -> BoxFuture<'_, Result<(), Status>> {
         let connect = async {
-            let (name, schema) = (self.name(), &self.0.schema);
+            let name = self.name();
             let learn = async {
-                if schema.get().is_none()
-                    && let Some(found) = self.0.admin.schema(&name).await
-                {
-                    schema.get_or_init(|| found);
-                }
+                let found = self.0.admin.schema(&name).await;
+                self.0.schema.get_or_init(|| found);
                 Ok(())
             };
             let headers = self.headers(&name);
@@ -254,8 +265,21 @@ impl Store for Bigtable {
         connect.boxed()
     }
 
+    fn schema(&self) -> BoxFuture<'_, Result<Option<Value>, Status>> {
+        async { Ok(Some(json!(self.0.admin.definition(&self.name()).await?))) }.boxed()
+    }
+
+    fn create<'a>(&'a self, schema: &'a Value) -> BoxFuture<'a, Result<(), Error>> {
+        let create = async move {
+            let definition = Definition::deserialize(schema).map_err(Error::handler)?;
+            let created = self.0.admin.create_missing(&self.name(), &definition).await;
+            created.map_err(|fault| Error::Service(fault.status))
+        };
+        create.boxed()
+    }
+
     fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Encoded, Invalid> {
-        encode_for(record, head, self.0.schema.get().unwrap_or(&PLAIN))
+        encode_for(record, head, self.0.schema.get().map_or(&PLAIN, |schema| schema))
     }
 
     fn begin_request(&self, table: Option<&str>, body: &mut Vec<u8>) {

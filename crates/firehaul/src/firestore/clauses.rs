@@ -1,6 +1,9 @@
 //! A selection's filters, orders and fields, from text.
 
+use std::time::SystemTime;
+
 use prost::Message;
+use prost_types::Timestamp;
 
 use super::field_path::{FieldPath, find_unquoted, split_unquoted};
 use super::matching::Condition;
@@ -17,7 +20,7 @@ use super::values::{Depth, Values};
 use super::walk::Shape;
 use crate::Error;
 use crate::message::Quoted;
-use crate::record::{Field, Record, Value};
+use crate::record::{Field, Record, Value, parse_time};
 
 /// An operator comes before any that it starts with.
 const OPERATORS: [(&str, Operator); 10] = [
@@ -34,7 +37,11 @@ const OPERATORS: [(&str, Operator); 10] = [
 ];
 
 /// Parses `age >= 21`, as we test it and as the service does.
-pub(super) fn filter(text: &str, shape: &Shape) -> Result<(Condition, Filter), Error> {
+pub(super) fn filter(
+    text: &str,
+    shape: &Shape,
+    now: Timestamp,
+) -> Result<(Condition, Filter), Error> {
     let wrong = |cause: String| Error::usage(format!("the filter {} {cause}", Quoted(text)));
     let (path, rest) = leading_path(text)?;
     let operator = OPERATORS.iter().find_map(|(word, op)| Some((*op, rest.strip_prefix(word)?)));
@@ -42,7 +49,8 @@ pub(super) fn filter(text: &str, shape: &Shape) -> Result<(Condition, Filter), E
         let words = OPERATORS.map(|(word, _)| word).join(", ");
         wrong(format!("needs one of these after its field: {words}"))
     })?;
-    let record = parse_value(json.trim()).map_err(wrong)?;
+    let said_text = json.trim().strip_prefix("text ");
+    let record = parse_value(said_text.unwrap_or(json).trim(), now).map_err(wrong)?;
     let field = record.fields().next().expect("it holds the value");
     let operand = |field| operand(&path, field, shape);
     let takes_list =
@@ -61,7 +69,7 @@ pub(super) fn filter(text: &str, shape: &Shape) -> Result<(Condition, Filter), E
         _ => Some(compare(&path, operator, operand(field).map_err(wrong)?)),
     };
     let filter = filter.ok_or_else(|| wrong("can take null and NaN only with == or !=".into()))?;
-    Ok((Condition { path, operator, value: record }, filter))
+    Ok((Condition { path, operator, value: record, is_text: said_text.is_some() }, filter))
 }
 
 /// Parses `age desc`, or several with commas between.
@@ -123,7 +131,12 @@ fn leading_path(text: &str) -> Result<(FieldPath, &str), Error> {
 }
 
 /// A record whose one field is the value.
-fn parse_value(json: &str) -> Result<Record, String> {
+fn parse_value(json: &str, now: Timestamp) -> Result<Record, String> {
+    if let Some(time) = date_or_time(json).or_else(|| relative_time(json, now)) {
+        let mut record = Record::new();
+        record.push("value", time);
+        return Ok(record);
+    }
     match format!(r#"{{"value":{json}}}"#).parse::<Record>() {
         Ok(record) if record.fields().only().is_some() => {
             record.check().map_err(|flaw| format!("is wrong: {flaw}"))?;
@@ -133,11 +146,42 @@ fn parse_value(json: &str) -> Result<Record, String> {
         _ if json.starts_with(['[', '{', '"']) => {
             Err("has a value that is not JSON; close each bracket, and quote text with \"".into())
         }
-        _ => Err(format!(
-            "has a value that is not JSON; to mean text, quote it: {}",
-            Quoted(json.trim_matches('\''))
-        )),
+        _ => {
+            let text = json.trim_matches('\'');
+            let otherwise = match text {
+                _ if text.starts_with("now") || text.starts_with(|c: char| c.is_ascii_digit()) => {
+                    "; a time is like 2024-01-31, 2024-01-31T12:00:00Z or now-30d".into()
+                }
+                _ if text.contains('/') => {
+                    format!(r#"; to mean a reference: {{"__ref__":{}}}"#, Quoted(text))
+                }
+                _ => String::new(),
+            };
+            Err(format!(
+                "has a value that is not JSON; to mean text, quote it: {}{otherwise}",
+                Quoted(text)
+            ))
+        }
     }
+}
+
+/// A time with a zone, or a date, which means its start in UTC.
+pub(super) fn date_or_time(text: &str) -> Option<Timestamp> {
+    let is_date = text.len() == "2024-01-31".len();
+    if is_date { parse_time(&format!("{text}T00:00:00Z")) } else { parse_time(text) }
+}
+
+/// Reads `now`, `now-30d` or `now+1h`.
+fn relative_time(text: &str, now: Timestamp) -> Option<Timestamp> {
+    let (now, offset) = (SystemTime::try_from(now).ok()?, text.strip_prefix("now")?.trim_start());
+    let span = || humantime::parse_duration(offset[1..].trim_start()).ok();
+    let time = match offset.chars().next() {
+        None => now,
+        Some('-') => now.checked_sub(span()?)?,
+        Some('+') => now.checked_add(span()?)?,
+        Some(_) => return None,
+    };
+    Some(time.into())
 }
 
 fn operand(path: &FieldPath, field: Field<'_>, shape: &Shape) -> Result<proto::Value, String> {

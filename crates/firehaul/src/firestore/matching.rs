@@ -7,13 +7,15 @@ use super::name;
 use super::proto::structured_query::field_filter::Operator;
 use super::values::is_vector;
 use crate::record::compare::pairs;
-use crate::record::{Field, Fields, Record, Value, is_reserved};
+use crate::record::{Field, Fields, PARTIAL, Record, Value, is_reserved};
 
 /// One filter, with its value as the one field of a record.
 pub(super) struct Condition {
     pub(super) path: FieldPath,
     pub(super) operator: Operator,
     pub(super) value: Record,
+    /// Whether the filter says in so many words that its value is text.
+    pub(super) is_text: bool,
 }
 
 impl Condition {
@@ -71,15 +73,20 @@ pub(super) fn value_at<'r>(document: &'r Record, path: &FieldPath) -> Option<Val
     path.0.iter().try_fold(Value::Map(document.fields()), inside)
 }
 
-/// The document's name and controls, and what it has at these paths.
-pub(super) fn project(document: &Record, paths: &[FieldPath]) -> Record {
-    let present = paths.iter().filter(|path| !path.is_name() && value_at(document, path).is_some());
-    let mut projected = document.filtered(|field| is_reserved(field.key_bytes()));
+/// The document's name and controls, and what it has at these paths. With no paths, it is all of it.
+pub(super) fn project(document: Record, paths: &[FieldPath]) -> Record {
+    if paths.is_empty() {
+        return document;
+    }
+    let present =
+        paths.iter().filter(|path| !path.is_name() && value_at(&document, path).is_some());
+    let mut projected = document.unmarked().filtered(|field| is_reserved(field.key_bytes()));
     push_selected(
         &mut projected,
         document.fields(),
         &Vec::from_iter(present.map(|path| &path.0[..])),
     );
+    projected.push(PARTIAL, true);
     projected
 }
 

@@ -4,6 +4,7 @@ mod change;
 mod clauses;
 mod compare;
 mod cuts;
+mod descent;
 mod encode;
 mod field;
 mod field_path;
@@ -15,6 +16,7 @@ mod order;
 mod pages;
 mod plan;
 mod query;
+mod quoted;
 mod reader;
 mod scan;
 mod values;
@@ -45,6 +47,7 @@ pub struct Firestore(Arc<Inner>);
 
 struct Inner {
     address: Address,
+    given_address: Address,
     connection: Connection,
     headers: HeaderMap,
     /// `projects/P/databases/D`
@@ -72,6 +75,7 @@ impl Firestore {
             )));
         }
         let connection = Connection::new(FIRESTORE, settings)?;
+        let given_address = address.clone();
         let address = store::resolve(address, connection.route())?;
         let Address::Firestore { project, database: id, path } = &address else {
             return Err(Error::usage(format!("{address} is not a firestore:// address")));
@@ -83,7 +87,16 @@ impl Firestore {
             path => (format!("{root}{path}/"), name::measure(path, 0).map_err(Error::usage)?),
         };
         let headers = headers_for(project, id);
-        Ok(Self(Arc::new(Inner { address, connection, headers, database, root, prefix, extent })))
+        Ok(Self(Arc::new(Inner {
+            address,
+            given_address,
+            connection,
+            headers,
+            database,
+            root,
+            prefix,
+            extent,
+        })))
     }
 
     /// The full name of the document at `path` below the address, as raw requests need it.

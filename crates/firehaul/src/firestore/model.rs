@@ -45,8 +45,7 @@ impl Model for Documents {
         }
     }
 
-    #[cfg(feature = "rehearse")]
-    fn bills_writes(&self) -> bool {
+    fn bills_operations(&self) -> bool {
         true
     }
 

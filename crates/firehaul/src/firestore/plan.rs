@@ -1,5 +1,7 @@
 //! A selection as queries.
 
+use std::time::SystemTime;
+
 use super::clauses::{self, all_of, compare};
 use super::cuts::{Reach, cuts};
 use super::field_path::FieldPath;
@@ -21,6 +23,8 @@ pub(super) struct Plan {
     rest: Option<(String, StructuredQuery)>,
     can_cut: bool,
     is_group: bool,
+    /// Whether it picks among a collection's own documents.
+    pub(super) is_query: bool,
     pub(super) is_by_name: bool,
     pub(super) conditions: Vec<Condition>,
     /// The query leaves out a document that lacks one of these.
@@ -46,7 +50,8 @@ impl Plan {
                 option("group")
             )));
         }
-        let filters = selection.filters.iter().map(|text| clauses::filter(text, shape));
+        let now = selection.now.unwrap_or_else(|| SystemTime::now().into());
+        let filters = selection.filters.iter().map(|text| clauses::filter(text, shape, now));
         let (conditions, filters): (Vec<Condition>, _) = filters.collect::<Result<_, _>>()?;
         let limit = selection.limit.map(i32::try_from).transpose();
         let limit =
@@ -88,6 +93,7 @@ impl Plan {
             rest,
             can_cut,
             is_group: selection.group,
+            is_query,
             is_by_name,
             conditions,
             ordered_by,

@@ -111,8 +111,16 @@ impl Query {
 
     /// The request for what has not been delivered, if anything can be left.
     pub(super) fn rest(&self) -> Option<RunQueryRequest> {
-        let query_type = Some(QueryType::StructuredQuery(self.query.clone()));
-        (!self.is_done).then(|| RunQueryRequest { query_type, ..self.request.clone() })
+        (!self.is_done).then(|| self.next_page(self.query.limit))
+    }
+
+    /// The request for what follows the last document delivered, with another limit.
+    pub(super) fn next_page(&self, limit: Option<i32>) -> RunQueryRequest {
+        let query = StructuredQuery { limit, ..self.query.clone() };
+        RunQueryRequest {
+            query_type: Some(QueryType::StructuredQuery(query)),
+            ..self.request.clone()
+        }
     }
 
     /// Whether a search has yet to deliver this document.

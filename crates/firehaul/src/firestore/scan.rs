@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
@@ -12,6 +13,7 @@ use prost_types::Timestamp;
 use tokio::sync::OnceCell;
 use tonic::Code;
 
+use super::descent::{self, Descent, MOST_PARTS, Pager};
 use super::field_path::FieldPath;
 use super::get::Answer;
 use super::name::{self, Extent};
@@ -20,9 +22,9 @@ use super::proto::run_query_request::ConsistencySelector;
 use super::query::{Query, Response};
 use super::reader::{advise, malformed};
 use super::walk::Shape;
-use super::{Firestore, Reader, change, clauses, is_too_old, matching, proto};
+use super::{Firestore, Reader, change, clauses, is_too_old, matching, proto, quoted};
 use crate::message::{Quoted, message, option};
-use crate::read::{Batch, Cursor, Found, Pace, Part, Scanner, Selection, Snapshot};
+use crate::read::{Batch, Current, Cursor, Found, Pace, Part, Scanner, Selection, Snapshot};
 use crate::record::{Block, Invalid, Record, Unparsed};
 use crate::{Error, Status};
 
@@ -50,8 +52,20 @@ pub(super) fn scanner(
         true => vec![FieldPath::name()],
         false => clauses::fields(&selection.select)?,
     };
+    shape.is_partial = !fields.is_empty();
+    let plan = Plan::new(store, selection, &shape, &fields)?;
+    let descent = match selection {
+        Selection { recursive: true, shallow: true, .. } => {
+            let [recursive, shallow] = ["recursive", "shallow"].map(option);
+            return Err(Error::Usage(message!("give {} or {}, and not both", recursive, shallow)));
+        }
+        _ if !plan.is_query || selection.shallow => None,
+        Selection { recursive: true, .. } => Some(Descent::Read),
+        _ => selection.guards_subcollections.then_some(Descent::Guard),
+    };
     Ok(Arc::new(DocumentScan(Arc::new(Source {
-        plan: Plan::new(store, selection, &shape, &fields)?,
+        plan,
+        descent,
         reader: Reader { store: store.clone(), pace: pace.clone(), read_time: None },
         selection: selection.clone(),
         pinned: OnceCell::new(),
@@ -75,18 +89,19 @@ fn for_bigtable() -> Error {
 
 struct DocumentScan(Arc<Source>);
 
-struct Source {
+pub(super) struct Source {
     plan: Plan,
-    reader: Reader,
+    pub(super) descent: Option<Descent>,
+    pub(super) reader: Reader,
     selection: Selection,
     pinned: OnceCell<Reader>,
-    shape: Arc<Shape>,
-    fields: Vec<FieldPath>,
+    pub(super) shape: Arc<Shape>,
+    pub(super) fields: Vec<FieldPath>,
 }
 
 impl Source {
     /// The reader for the selection's time, which is asked for once.
-    async fn pinned(&self) -> Result<&Reader, Error> {
+    pub(super) async fn pinned(&self) -> Result<&Reader, Error> {
         let pin = async || match self.selection.at {
             None => Ok(self.reader.clone()),
             Some(Snapshot::At(time)) => Ok(self.reader.at(time)),
@@ -127,6 +142,61 @@ impl Source {
         }
     }
 
+    /// Those of a few documents that exist, by key and with all their fields.
+    pub(super) async fn get_whole(
+        &self,
+        reader: &Reader,
+        keys: &[String],
+    ) -> Result<HashMap<String, Record>, Error> {
+        let request = proto::BatchGetDocumentsRequest { mask: None, ..self.get_request(keys) };
+        let (mut messages, mut found) = (reader.get(request), HashMap::default());
+        while let Some(message) = messages.try_next().await? {
+            let (key, mut records) = self.answer(&message)?;
+            found
+                .extend(records.pop().map(|record| (String::from_utf8_lossy(&key).into(), record)));
+        }
+        Ok(found)
+    }
+
+    pub(super) fn picks(&self, record: &Record) -> bool {
+        self.plan.conditions.iter().all(|condition| condition.holds_for(record, &self.shape.root))
+            && self.plan.ordered_by.iter().all(|path| matching::value_at(record, path).is_some())
+    }
+
+    /// Whether a document is in a collection that the query is of.
+    pub(super) fn is_queried(&self, key: &str) -> bool {
+        key.rsplit('/').nth(1) == self.reader.store.place().1.filter(|_| self.selection.group)
+    }
+
+    /// The keys of the documents above this one that the query could give, outermost first.
+    pub(super) fn ancestors<'k>(&self, key: &'k str) -> impl Iterator<Item = &'k str> {
+        let above = key.match_indices('/').map(|(end, _)| &key[..end]);
+        above.skip(self.selection.group.into()).step_by(2).filter(|above| self.is_queried(above))
+    }
+
+    pub(super) fn block(&self, responses: Vec<Bytes>) -> Box<dyn Block> {
+        Box::new(Run { responses, shape: self.shape.clone() })
+    }
+
+    /// The documents of one query.
+    pub(super) fn read(
+        self: &Arc<Self>,
+        request: proto::RunQueryRequest,
+    ) -> BoxStream<'static, Result<Batch, Error>> {
+        let next = async |(mut cursor, source): (Cursor<Query>, Arc<Self>)| {
+            let Some(responses) = cursor.next().await.map_err(advise)? else { return Ok(None) };
+            let rest = cursor.read.rest().map(|request| Part::of(&request));
+            Ok(Some((Batch { block: source.block(responses), rest }, (cursor, source))))
+        };
+        match self.reader.query(request) {
+            Ok(query) => {
+                stream::try_unfold((Cursor::new(query, &self.reader.pace), self.clone()), next)
+                    .boxed()
+            }
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+
     fn answer(&self, message: &[u8]) -> Result<Found, Error> {
         let answer = Answer::of(message).map_err(|_| malformed())?;
         let record = |document| {
@@ -142,32 +212,27 @@ impl Source {
 impl Scanner for DocumentScan {
     fn plan(&self, wanted: usize) -> BoxFuture<'_, Result<Vec<Part>, Error>> {
         let parts = async move {
-            let requests = self.0.plan.requests(self.0.pinned().await?, wanted).await?;
+            let (Source { plan, descent, selection, shape, .. }, reader) =
+                (&*self.0, self.0.pinned().await?);
+            for (condition, filter) in plan.conditions.iter().zip(&selection.filters) {
+                quoted::check(condition, filter, selection.group, shape, reader).await?;
+            }
+            let requests =
+                plan.requests(reader, descent.map_or(wanted, |_| wanted.min(MOST_PARTS))).await?;
             Ok(requests.iter().map(Part::of).collect())
         };
         parts.boxed()
     }
 
     fn read(&self, part: Part) -> BoxStream<'static, Result<Batch, Error>> {
-        let Source { reader, shape, .. } = &*self.0;
         let request = proto::RunQueryRequest::decode(&part.0[..]).ok();
-        let query = request
-            .filter(|request| request.query_type.is_some())
-            .ok_or_else(|| Error::usage("that is not a part of a scan of Firestore"))
-            .and_then(|request| reader.query(request));
-        let next = async |(mut cursor, shape): (Cursor<Query>, Arc<Shape>)| {
-            let Some(responses) = cursor.next().await.map_err(advise)? else { return Ok(None) };
-            let batch = Batch {
-                block: Box::new(Run { responses, shape: shape.clone() }),
-                rest: cursor.read.rest().map(|request| Part::of(&request)),
-            };
-            Ok(Some((batch, (cursor, shape))))
-        };
-        match query {
-            Ok(query) => {
-                stream::try_unfold((Cursor::new(query, &reader.pace), shape.clone()), next).boxed()
+        match (request.filter(|request| request.query_type.is_some()), self.0.descent) {
+            (Some(request), None) => self.0.read(request),
+            (Some(request), Some(_)) => Pager::read(self.0.clone(), request, &part),
+            (None, _) => {
+                stream::iter([Err(Error::usage("that is not a part of a scan of Firestore"))])
+                    .boxed()
             }
-            Err(error) => stream::iter([Err(error)]).boxed(),
         }
     }
 
@@ -191,7 +256,9 @@ impl Scanner for DocumentScan {
     }
 
     fn superset_in_key_order(&self) -> Option<Selection> {
-        let Source { plan, selection, .. } = &*self.0;
+        let Source { plan, selection, descent: None | Some(Descent::Guard), .. } = &*self.0 else {
+            return None;
+        };
         let kept = selection.filters.iter().zip(&plan.conditions);
         let kept = kept.filter(|(_, condition)| condition.keeps_name_order());
         let tested =
@@ -208,13 +275,31 @@ impl Scanner for DocumentScan {
     }
 
     fn picks(&self, record: &Record) -> bool {
-        let Source { plan, shape, .. } = &*self.0;
-        plan.conditions.iter().all(|condition| condition.holds_for(record, &shape.root))
-            && plan.ordered_by.iter().all(|path| matching::value_at(record, path).is_some())
+        self.0.picks(record)
+    }
+
+    fn confirm<'a>(
+        &'a self,
+        found: &'a mut [(Vec<u8>, Current)],
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        match self.0.descent {
+            Some(descent) => descent::confirm(&self.0, descent, found).boxed(),
+            None => async { Ok(()) }.boxed(),
+        }
+    }
+
+    fn remark(&self) -> Option<crate::Message> {
+        let Source { plan, selection, .. } = &*self.0;
+        (plan.is_query && !selection.recursive && !selection.shallow).then(|| {
+            message!(
+                "A query leaves out its documents' subcollections; {} takes them too.",
+                option("recursive").on()
+            )
+        })
     }
 
     fn project(&self, record: Record) -> Record {
-        if self.0.fields.is_empty() { record } else { matching::project(&record, &self.0.fields) }
+        matching::project(record, &self.0.fields)
     }
 
     fn now(&self) -> BoxFuture<'_, Result<Timestamp, Error>> {

@@ -6,7 +6,7 @@ use prost_types::Timestamp;
 use super::field::{document, entry, value};
 use super::{Firestore, proto};
 use crate::message::Quoted;
-use crate::record::{Invalid, Record, Value};
+use crate::record::{Invalid, PARTIAL, Record, Value};
 use crate::wire::{Malformed, Wire, next_field};
 
 impl Firestore {
@@ -27,6 +27,8 @@ pub(super) struct Shape {
     pub(super) base: String,
     pub(super) with_update_time: bool,
     pub(super) keeps_references: bool,
+    /// Whether only some fields are read.
+    pub(super) is_partial: bool,
 }
 
 impl Shape {
@@ -36,6 +38,7 @@ impl Shape {
             base: store.0.prefix.clone(),
             with_update_time: false,
             keeps_references: false,
+            is_partial: false,
         }
     }
 
@@ -155,7 +158,11 @@ impl<'a> Walker<'a> {
             record.push("update_time", updated.ok_or(Malformed)?);
             record.end();
         }
-        self.fields(0, record)
+        self.fields(0, record)?;
+        if self.shape.is_partial {
+            record.push(PARTIAL, true);
+        }
+        Ok(())
     }
 
     /// Adds the entries from `start` on, in order, and forgets them.

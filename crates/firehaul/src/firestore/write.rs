@@ -66,6 +66,10 @@ impl Store for Firestore {
         &self.0.address
     }
 
+    fn given_address(&self) -> &Address {
+        &self.0.given_address
+    }
+
     fn route(&self) -> &Route {
         self.0.connection.route()
     }

@@ -62,6 +62,8 @@ pub(crate) struct InputFile {
     /// Where the records are going, unless that is another file.
     pub(crate) destination: Option<Destination>,
     pub(crate) rules: Rules,
+    /// Whether to disregard where the file says that its documents were.
+    pub(crate) rebase: bool,
     pub(crate) on_progress: Arc<dyn Fn(f64) + Send + Sync>,
     pub(crate) on_note: NoteListener,
 }

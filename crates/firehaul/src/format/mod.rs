@@ -151,6 +151,11 @@ impl Format {
         FORMATS.iter().find(|spec| spec.format == self).expect("every format has a row")
     }
 
+    /// How a new file's name ends.
+    pub(crate) fn extension(self) -> &'static str {
+        self.spec().endings.first().unwrap_or(&"")
+    }
+
     pub(crate) fn can_be_written(self) -> bool {
         self.spec().write.is_some()
     }
@@ -184,7 +189,7 @@ pub struct FormatOptions {
     /// Whether the file is a job's own, and holds a [`Spool`].
     #[cfg_attr(feature = "clap", arg(skip))]
     #[serde(skip)]
-    is_spool: bool,
+    pub(crate) is_spool: bool,
 }
 
 impl FormatOptions {

@@ -1,7 +1,7 @@
 //! What a format's writer is given.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ const PACKED: u8 = 1;
 const BLOCK_BYTES: usize = 128 << 10;
 
 /// All the records of an output, kept on disk until they are converted.
+#[derive(Clone)]
 pub(crate) struct Spool {
     pub(crate) file: Arc<File>,
     pub(crate) options: FormatOptions,
@@ -29,7 +30,7 @@ impl Spool {
     /// Otherwise it would take many times the room of the output that it turns into.
     pub(crate) const COMPRESSION: Compression = Compression::Zstd;
 
-    pub(super) fn encode(record: &Record, out: &mut Vec<u8>) {
+    pub(crate) fn encode(record: &Record, out: &mut Vec<u8>) {
         out.push(PACKED);
         record.pack(out);
     }
@@ -66,6 +67,11 @@ impl Spool {
             line.clear();
         }
         Ok(())
+    }
+
+    /// The conversion of a spool that is in its output's format already.
+    pub(crate) fn copy(&self, output: &mut (dyn Write + Send)) -> io::Result<()> {
+        io::copy(&mut self.content()?, output).map(drop)
     }
 
     fn content(&self) -> io::Result<Stream> {

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::ends::unused;
 use super::{End, FileSource, FileTarget, Monitor, Options, Report, describe};
 use crate::pipeline::files::check_csv;
 use crate::pipeline::{SharedTransform, Stages};
-use crate::{CsvOptions, Error, FormatOptions};
+use crate::{CsvOptions, Error, FormatOptions, Rules};
 
 /// Writes the records of files to another file, in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,7 +38,7 @@ impl Convert {
     }
 
     pub(super) fn ends(&mut self) -> [End<'_>; 2] {
-        [End::Files(&mut self.from.storage), End::Files(&mut self.to.storage)]
+        [(&mut self.from).into(), (&mut self.to).into()]
     }
 
     pub(super) async fn run(
@@ -50,8 +51,15 @@ impl Convert {
             Some(format) if !format.can_be_written() => &mut self.from.format,
             _ => &mut self.to.format,
         };
+        if end.format.is_some() && format.is_some() {
+            return Err(unused(
+                "format",
+                "the file that it would describe has a format of its own",
+            ));
+        }
         end.format = end.format.or(format);
-        let mut source = self.from.locate(Some(&self.to.output), options, monitor).await?;
+        let files = self.from.locate(Some(&self.to.output), options, monitor).await?;
+        let mut source = files.bound_for(None, Rules::default())?;
         self.share_csv(csv, &Vec::from_iter(source.names()));
         source.format = self.from.format.clone();
         check_csv(source.names(), &source.format)?;
@@ -70,7 +78,7 @@ impl Convert {
             return to.csv = to.csv.clone().or(shared);
         };
         let for_output = match to.format_of(output) {
-            format if format == from.format_of(input) => shared.clone(),
+            format if format == from.format_of(input) => shared.for_writing(),
             _ => CsvOptions { raw: shared.raw && to.is_csv(output), ..CsvOptions::default() },
         };
         (from.csv, to.csv) = (from.csv.clone().or(shared), to.csv.clone().or(for_output));

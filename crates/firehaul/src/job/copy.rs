@@ -1,14 +1,22 @@
 //! One store into another.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::preview::Preview;
 use super::{End, Monitor, Options, Report, StoreSource, StoreTarget, describe};
 use crate::message::{Message, message, option};
-use crate::pipeline::{SharedTransform, Stages};
-use crate::{Error, Rules, Selection};
+use crate::pipeline::stores::Repeats;
+use crate::pipeline::{Emitter, SharedTransform, Stages};
+use crate::store::Model;
+use crate::{Error, Record, Rules, Selection};
 
 /// Writes what a selection picks to another place, under the same keys. References into the source's database follow
 /// the data unless the selection keeps them, and cells keep their versions and timestamps.
+///
+/// If a transform gives two records one key, the second fails. With [`create_table`](crate::Settings::create_table), a
+/// table gets the families that its source has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -44,8 +52,8 @@ impl Copy {
         if selection.keys_only {
             return Err(refuse("keys with no data would blank the target's records".into()));
         } else if from.scheme() == to.scheme() {
-            let model = self.from.database()?.store().model();
-            model
+            self.from
+                .model()?
                 .check_copy(from, &to, selection, self.transform.is_some())
                 .map_err(|why| refuse(why.into()))?;
         } else if self.transform.is_none() {
@@ -63,17 +71,45 @@ impl Copy {
                 "it would write into its own source; to change records in place, use update".into(),
             ));
         }
-        // The newest cells keep their timestamps too, unless a filter is to see them as plain values.
-        let with_update_time = selection.latest && self.transform.is_none();
-        let source = self.from.open_as(
-            &Selection { with_update_time, ..selection.clone() },
-            options,
-            monitor,
-        )?;
-        let target = self.to.open(Rules::default(), options).await?;
-        Stages::new(describe(&self), source, self.transform, target)
-            .run(options, monitor)
-            .await
-            .map(Report::of_store)
+        let mut target = self.to.open(Rules::default(), options).await?;
+        let (model, is_same_kind) = (self.from.model()?, from.scheme() == to.scheme());
+        // The newest cells keep their timestamps too.
+        let keeps_times = selection.latest && is_same_kind;
+        let reading = Selection { with_update_time: keeps_times, ..selection.clone() };
+        let source = self.from.open_as(&reading, options, monitor)?;
+        if self.to.settings.create_table && is_same_kind && !self.to.rehearse {
+            target.schema = source.schema().await?;
+        }
+        if self.transform.is_some() {
+            target.repeats = Repeats::Failed;
+        }
+        let mut stages = Stages::new(describe(&self), source, self.transform, target);
+        if keeps_times {
+            stages.transform = stages.transform.map(|transform| on_plain_values(transform, model));
+        }
+        if self.to.rehearse {
+            stages.transform = Some(previewed(stages.transform, Preview::new(monitor)));
+        }
+        stages.run(options, monitor).await.map(Report::of_store)
     }
+}
+
+/// Shows a transform each record without its times, and gives them back to what it leaves unchanged.
+fn on_plain_values(transform: SharedTransform, model: Arc<dyn Model>) -> SharedTransform {
+    SharedTransform::from(move |stored: &Record, out: &mut Emitter<'_>| {
+        let mut plain = out.inner();
+        transform.0.apply(&model.plain(stored)?, &mut plain)?;
+        plain.results.into_iter().try_for_each(|result| out.emit(model.with_times(stored, result)?))
+    })
+}
+
+fn previewed(transform: Option<SharedTransform>, preview: Preview) -> SharedTransform {
+    SharedTransform::from(move |record: &Record, out: &mut Emitter<'_>| {
+        match &transform {
+            Some(transform) => transform.0.apply(record, out)?,
+            None => out.emit(record.clone())?,
+        }
+        out.results.iter().for_each(|result| preview.record(result));
+        Ok(())
+    })
 }

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::{End, Monitor, Options, Report, StoreSource, describe};
 use crate::message::{message, option};
 use crate::pipeline::{Effect, Emitter, Stages, serialize_path};
-use crate::store::Model;
-use crate::{Error, Format, FormatOptions, Record, Rules, Selection};
+use crate::{Error, Record, Rules, Selection};
 
 /// Deletes what a selection picks: whole documents or rows or, if it names families, those families of each row.
+///
+/// A document that a query picks fails if it has subcollections, unless the selection is `recursive` or `shallow`.
 ///
 /// With a query or a backup, a document goes only as it was read. If it has changed, it is read, tested and saved
 /// again. With a backup, a row loses just the cells that were saved.
@@ -35,18 +36,19 @@ impl Delete {
     }
 
     pub(super) fn ends(&mut self) -> [End<'_>; 2] {
-        [End::Source(&mut self.from), End::None]
+        [End::InPlace(&mut self.from), End::None]
     }
 
     pub(super) async fn run(self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
-        let target = self.from.in_place(self.rehearse).open(Rules::default(), options).await?;
+        let target = self.from.in_place(self.rehearse)?.open(Rules::default(), options).await?;
         let (model, selection) = (target.model(), self.from.selection.clone());
-        self.check(&*model)?;
+        self.check()?;
         let backs_up = self.backup.is_some() && !self.rehearse;
         let is_conditional = backs_up || !selection.filters.is_empty() && selection.at.is_none();
         let reading = Selection {
             keys_only: !backs_up,
             with_update_time: is_conditional,
+            guards_subcollections: true,
             ..selection.clone()
         };
         let delete = move |stored: &Record, out: &mut Emitter<'_>| {
@@ -67,9 +69,8 @@ impl Delete {
         parts.run(options, monitor).await.map(Report::of_store)
     }
 
-    fn check(&self, model: &dyn Model) -> Result<(), Error> {
-        let Selection { select, latest, at, prefix, start, .. } = &self.from.selection;
-        let is_empty = |key: &String| model.parse_key(key).is_ok_and(|key| key.is_empty());
+    fn check(&self) -> Result<(), Error> {
+        let Selection { select, latest, at, .. } = &self.from.selection;
         Err(Error::Usage(match &self.backup {
             _ if !select.is_empty() || *latest => message!(
                 "delete does not take {} or {}; to remove fields, use update {}",
@@ -81,17 +82,6 @@ impl Delete {
                 message!(
                     "{} would back up an older version than the one that is deleted; leave one out",
                     option("at")
-                )
-            }
-            Some(path) if FormatOptions::default().format_of(path) != Format::Jsonl => {
-                "a backup is JSON Lines; name it .jsonl, .jsonl.gz or .jsonl.zst".into()
-            }
-            // It is what a shell makes of a variable that is not set, and it would select the whole table.
-            _ if prefix.iter().chain(start).any(is_empty) => {
-                message!(
-                    "an empty {} or {} selects every row; to mean that, leave it out",
-                    option("prefix"),
-                    option("start")
                 )
             }
             _ => return Ok(()),

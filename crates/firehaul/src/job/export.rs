@@ -28,7 +28,7 @@ impl Export {
     }
 
     pub(super) fn ends(&mut self) -> [End<'_>; 2] {
-        [End::Source(&mut self.from), End::Files(&mut self.to.storage)]
+        [End::Source(&mut self.from), (&mut self.to).into()]
     }
 
     pub(super) async fn run(self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, FileSource, Monitor, Options, Report, StoreTarget, describe};
 use crate::pipeline::files::check_csv;
+use crate::pipeline::stores::Repeats;
 use crate::pipeline::{SharedTransform, Stages};
 use crate::{Error, Rules};
 
@@ -31,14 +32,17 @@ impl Import {
     }
 
     pub(super) fn ends(&mut self) -> [End<'_>; 2] {
-        [End::Files(&mut self.from.storage), End::Target(&mut self.to)]
+        [(&mut self.from).into(), End::Target(&mut self.to)]
     }
 
     pub(super) async fn run(self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
-        let target = self.to.open(self.rules.clone(), options).await?;
+        let mut target = self.to.open(self.rules.clone(), options).await?;
+        if self.to.rehearse {
+            target.repeats = Repeats::Counted;
+        }
         let files = self.from.locate(None, options, monitor).await?;
         check_csv(files.names(), &files.format)?;
-        let source = files.bound_for(Some(target.model().destination()), self.rules.clone());
+        let source = files.bound_for(Some(target.model().destination()), self.rules.clone())?;
         Stages::new(describe(&self), source, self.transform, target)
             .run(options, monitor)
             .await

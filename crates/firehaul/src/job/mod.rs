@@ -21,8 +21,10 @@
 mod convert;
 mod copy;
 mod delete;
+mod ends;
 mod export;
 mod import;
+mod preview;
 mod update;
 mod verify;
 
@@ -32,18 +34,18 @@ use serde_json::Value;
 pub use self::convert::Convert;
 pub use self::copy::Copy;
 pub use self::delete::Delete;
+use self::ends::End;
 pub use self::export::Export;
 pub use self::import::Import;
 pub use self::update::Update;
 pub use self::verify::{Difference, Side, Verified, Verify};
-use crate::database::has_app_profiles;
-pub use crate::pipeline::files::{FileSource, FileTarget, Location};
+pub use crate::pipeline::files::{FileSource, FileTarget, Location, standard_output};
 pub use crate::pipeline::monitor::{Monitor, Progress};
 pub use crate::pipeline::options::{Checkpointing, Options};
 #[cfg(feature = "rehearse")]
 pub use crate::pipeline::stores::Rehearsal;
 pub use crate::pipeline::stores::{Billable, Forecast, StoreSource, StoreTarget};
-use crate::{Error, Settings, Summary};
+use crate::{Error, Summary};
 
 macro_rules! jobs {
     ($($(#[$doc:meta])* $kind:ident,)+) => {
@@ -65,7 +67,8 @@ macro_rules! jobs {
         impl Job {
             /// Runs the job to its end. After an error, `monitor` has the counts. If the future is dropped, the job
             /// starts nothing more, as if its process had died.
-            pub async fn run(self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
+            pub async fn run(mut self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
+                self.check_in_use(options)?;
                 match self.resolved()? {
                     $(Self::$kind(job) => Box::pin(job.run(options, monitor)).await,)+
                 }
@@ -95,57 +98,6 @@ jobs! {
     Delete,
     /// Comparing any two of file and store.
     Verify,
-}
-
-/// What a job's settings apply to.
-enum End<'a> {
-    Source(&'a mut StoreSource),
-    Target(&'a mut StoreTarget),
-    /// How its files reach Cloud Storage.
-    Files(&'a mut Settings),
-    None,
-}
-
-impl Job {
-    /// Gives each end the settings that it can use and does not have of its own: the server to each store, the app
-    /// profile to each table, and the credentials to all.
-    #[must_use]
-    pub fn connect_with(mut self, shared: &Settings) -> Self {
-        let mut stores = Vec::new();
-        for end in self.ends() {
-            match end {
-                End::Source(StoreSource { address, settings, .. })
-                | End::Target(StoreTarget { address, settings, .. }) => {
-                    stores.push((has_app_profiles(address), settings))
-                }
-                End::Files(storage) => {
-                    storage.credentials = storage.credentials.take().or(shared.credentials.clone())
-                }
-                End::None => {}
-            }
-        }
-        // If no store has app profiles, the first refuses the one that it is given.
-        let any_has_profiles = stores.iter().any(|&(has_profiles, _)| has_profiles);
-        for (has_profiles, settings) in stores {
-            *settings = std::mem::take(settings).or_connection(shared);
-            if settings.app_profile.is_none() && (has_profiles || !any_has_profiles) {
-                settings.app_profile.clone_from(&shared.app_profile);
-            }
-        }
-        self
-    }
-
-    /// The same job with nothing left to the environment: each address has its project, and each store its server.
-    pub fn resolved(mut self) -> Result<Self, Error> {
-        for end in self.ends() {
-            match end {
-                End::Source(source) => *source = source.clone().resolved()?,
-                End::Target(target) => *target = target.clone().resolved()?,
-                End::Files(_) | End::None => {}
-            }
-        }
-        Ok(self)
-    }
 }
 
 /// What the checkpoint knows a job by.

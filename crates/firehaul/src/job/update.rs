@@ -1,20 +1,18 @@
 //! The backfill: a transform applied to each record in place.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
+use super::ends::unused;
+use super::preview::Preview;
 use super::{End, Monitor, Options, Report, StoreSource, describe};
-use crate::message::{Quoted, message, option};
+use crate::message::{message, option};
 use crate::pipeline::{Effect, Emitter, SharedTransform, Stages, Transform};
-use crate::record::compare::{self, FieldDifference, changes, data, first_difference};
+use crate::record::compare::{changes, data, first_difference};
 use crate::record::{Piece, is_reserved};
 use crate::store::Model;
 use crate::{Error, Field, Invalid, Record, Rules, Selection};
-
-/// How many records' changes a rehearsal shows, and how many of each one's.
-const SHOWN: usize = 5;
 
 /// Applies a transform to each record that a selection picks, and writes only the fields that it changes.
 ///
@@ -42,7 +40,7 @@ impl Update {
     }
 
     pub(super) fn ends(&mut self) -> [End<'_>; 2] {
-        [End::Source(&mut self.from), End::None]
+        [End::InPlace(&mut self.from), End::None]
     }
 
     pub(super) async fn run(self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
@@ -54,18 +52,25 @@ impl Update {
                 option("at")
             )));
         }
-        let target = self.from.in_place(self.rehearse).open(Rules::default(), options).await?;
+        if selection.latest {
+            return Err(unused("latest", "its filter always sees the newest values"));
+        }
+        let target = self.from.in_place(self.rehearse)?.open(Rules::default(), options).await?;
         let model = target.model();
         let reading = model.reading_to_change(Selection { keys_only: false, ..selection });
-        let preview = self.rehearse.then(|| (monitor.clone(), AtomicUsize::new(0)));
+        let preview = self.rehearse.then(|| Arc::new(Preview::new(monitor)));
         let parts = Stages {
             description: describe(&self),
             source: self.from.open_as(&reading, options, monitor)?,
-            transform: Some(Change { transform: self.transform, model, preview }.into()),
+            transform: Some(
+                Change { transform: self.transform, model, preview: preview.clone() }.into(),
+            ),
             target,
             effect: Effect { is_conditional: true, is_cumulative: true, ..Effect::default() },
         };
-        parts.run(options, monitor).await.map(Report::of_store)
+        let report = Report::of_store(parts.run(options, monitor).await?);
+        preview.inspect(|preview| preview.say_totals());
+        Ok(report)
     }
 }
 
@@ -73,8 +78,7 @@ impl Update {
 struct Change {
     transform: SharedTransform,
     model: Arc<dyn Model>,
-    /// Who sees the first changes, and how many there have been.
-    preview: Option<(Monitor, AtomicUsize)>,
+    preview: Option<Arc<Preview>>,
 }
 
 impl Transform for Change {
@@ -106,31 +110,11 @@ impl Transform for Change {
             return Ok(());
         }
         let (write, evidence) = self.model.change(stored, &before, after, &out.stamp)?;
-        self.show(&before, after);
+        if let Some(preview) = &self.preview {
+            preview.change(&self.model.key_text(before.stored_key()), &before, after);
+        }
         out.evidence = Some(evidence);
         out.emit(write)
-    }
-}
-
-impl Change {
-    fn show(&self, before: &Record, after: &Record) {
-        let Some((monitor, _)) =
-            self.preview.as_ref().filter(|(_, shown)| shown.fetch_add(1, Relaxed) < SHOWN)
-        else {
-            return;
-        };
-        let innermost = |(_, old, new)| match (old, new) {
-            (Some(old), Some(new)) => first_difference(old, new),
-            lone => Some(lone),
-        };
-        let line =
-            |FieldDifference { field, values: [old, new] }| format!("\n  {field}: {old} → {new}");
-        let shown = changes(data(before), data(after)).filter_map(innermost).take(SHOWN);
-        let lines = String::from_iter(shown.map(compare::describe).map(line));
-        monitor.note(format!(
-            "{} would change:{lines}",
-            Quoted(&self.model.key_text(before.stored_key()))
-        ));
     }
 }
 

@@ -3,7 +3,7 @@
 //! An output's draft, a backup, dead letters and a list of keys are each one.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::{open_locked, resolve, sync_name};
 use crate::Error;
+use crate::format::compression::Compression;
 
 /// How much of a file's end tells it from another.
 const TAIL_BYTES: u64 = 64 << 10;
@@ -121,6 +122,23 @@ impl AppendFile {
         append().map_err(Error::file(&self.name))
     }
 
+    /// Appends these bytes, as one frame if the file's name says that it is compressed.
+    pub(super) fn append_frame(&self, bytes: &[u8]) -> Result<(), Error> {
+        self.append(|file| {
+            let mut frame = Compression::of(&self.name).frame(file)?;
+            frame.write_all(bytes)?;
+            frame.finish()
+        })
+    }
+
+    /// Ends a file of frames. One that is compressed and has none at all would not open.
+    pub(super) fn finish_frames(&mut self) -> Result<(), Error> {
+        if self.sync()?.len == 0 {
+            self.append_frame(&[])?;
+        }
+        self.sync().map(drop)
+    }
+
     /// Makes what has been written durable.
     pub(super) fn sync(&mut self) -> Result<Mark, Error> {
         let sync = || match (self.len()?, self.synced) {
@@ -142,4 +160,12 @@ impl AppendFile {
             born: self.file.metadata()?.created().ok(),
         })
     }
+}
+
+/// Whether a file is there, and is more than empty once it is decompressed.
+pub(super) fn holds_something(path: &Path) -> bool {
+    let is_empty = || {
+        Ok::<_, io::Error>(Compression::of(path).reader(File::open(path)?)?.read(&mut [0])? == 0)
+    };
+    fs::metadata(path).is_ok_and(|found| found.len() > 0) && !is_empty().unwrap_or(false)
 }

@@ -1,17 +1,21 @@
 //! The file that holds what a job removes.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::append::{AppendFile, Mark};
+use super::append::{AppendFile, Mark, holds_something};
+use super::files::{Digest, Manifest, Provenance};
 use crate::Error;
 use crate::format::compression::Compression;
 use crate::message::{message, option};
 
 /// It is the only copy of what it holds, so it stands under its own name from the start, and nothing replaces it.
-pub(super) struct Backup(AppendFile);
+pub(super) struct Backup {
+    file: AppendFile,
+    manifest: Option<Manifest>,
+}
 
 impl Backup {
     /// Goes on from where an earlier run marked it, or starts it.
@@ -22,55 +26,62 @@ impl Backup {
                 "{shown} is not a regular file, so a backup there would not be safe"
             )));
         }
+        let of = |file| Self { file, manifest: None };
         let Some(mark) = earlier else {
-            return AppendFile::create(path, || check_unused(path)).map(Self);
+            return AppendFile::create(path, || check_unused(path)).map(of);
         };
         // Another job may have started in a backup that was empty, and only its creation time would show that.
         let mark = Mark { born: mark.born.or(Some(SystemTime::UNIX_EPOCH)), ..mark };
         let advice =
             if mark.len == 0 { "; this job has deleted nothing, so move it away" } else { "" };
-        AppendFile::resume(path, path, mark, mark.len > 0)?.map(Self).ok_or_else(|| {
+        AppendFile::resume(path, path, mark, mark.len > 0)?.map(of).ok_or_else(|| {
             Error::usage(format!(
                 "cannot resume: {shown} is gone or cut short, or is another job's backup{advice}"
             ))
         })
     }
 
+    /// Writes a manifest with no count, so that a backup that is never finished still says where it belongs.
+    pub(super) fn describe(&mut self, provenance: Provenance) -> Result<(), Error> {
+        let manifest = self.manifest.insert(Manifest::new(provenance));
+        manifest.is_backup = true;
+        manifest.save_beside(&self.file.name)
+    }
+
     /// Appends lines durably.
     pub(super) fn add(&mut self, lines: &[u8]) -> Result<(), Error> {
         if !lines.is_empty() {
-            self.add_frame(lines)?;
+            self.file.append_frame(lines)?;
+            self.sync()?;
         }
         Ok(())
     }
 
     pub(super) fn sync(&mut self) -> Result<Mark, Error> {
-        self.0.sync()
+        self.file.sync()
     }
 
     pub(super) fn finish(mut self) -> Result<(), Error> {
-        // A compressed file with no frame at all would not open.
-        if self.sync()?.len == 0 { self.add_frame(&[]) } else { Ok(()) }
-    }
-
-    fn add_frame(&mut self, lines: &[u8]) -> Result<(), Error> {
-        self.0.append(|file| {
-            let mut frame = Compression::of(&self.0.name).frame(file)?;
-            frame.write_all(lines)?;
-            frame.finish()
-        })?;
-        self.sync().map(drop)
+        self.file.finish_frames()?;
+        let (path, Some(mut manifest)) = (&self.file.name, self.manifest) else { return Ok(()) };
+        manifest.records = Some(count_lines(path).map_err(Error::file(path))?);
+        manifest.digest = Some(Digest::of(path).map_err(Error::file(path))?);
+        manifest.save_beside(path)
     }
 }
 
+fn count_lines(path: &Path) -> io::Result<u64> {
+    let mut text =
+        BufReader::with_capacity(128 << 10, Compression::of(path).reader(File::open(path)?)?);
+    let mut lines = 0;
+    while text.skip_until(b'\n')? > 0 {
+        lines += 1;
+    }
+    Ok(lines)
+}
+
 fn check_unused(path: &Path) -> Result<(), Error> {
-    let is_unused = || {
-        let file = File::open(path)?;
-        Ok::<_, std::io::Error>(
-            file.metadata()?.len() == 0 || Compression::of(path).reader(file)?.read(&mut [0])? == 0,
-        )
-    };
-    if is_unused().unwrap_or(false) {
+    if !holds_something(path) {
         return Ok(());
     }
     Err(Error::Usage(message!(

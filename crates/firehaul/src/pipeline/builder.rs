@@ -6,6 +6,7 @@ use super::checkpoint::Entry;
 use super::prepare::{Preparer, Ready};
 use super::sink::{Item, Sink, Slot};
 use super::{Emitter, SharedTransform};
+use crate::record::compare::first_difference;
 use crate::record::{Invalid, Piece, Record, Unparsed, digest, is_reserved};
 use crate::store::Origin;
 use crate::write::{Rejection, Stamp, Subject};
@@ -65,7 +66,15 @@ impl<'p, K: Sink> Builder<'p, K> {
     pub(super) fn begin_record(&mut self, number: u64, origin: Origin) -> &mut OpenRecord {
         self.record.insert(OpenRecord {
             entry: Entry { number, ..Entry::default() },
-            slot: Slot { stamp: self.stamp, origin, source: None, rereads: 0, is_in_doubt: false },
+            slot: Slot {
+                stamp: self.stamp,
+                origin,
+                source: None,
+                rereads: 0,
+                result: 0,
+                is_rekeyed: false,
+                is_in_doubt: false,
+            },
             writes: 0,
             ended: Vec::new(),
             skips_ended: !self.preparer.earlier.ended.is_empty(),
@@ -106,7 +115,13 @@ impl<'p, K: Sink> Builder<'p, K> {
         let mut out = Emitter::new(self.stamp, &self.preparer.abandoned);
         match record.check().and_then(|()| transform.apply(record, &mut out)) {
             Ok(()) => {
-                for result in &out.results {
+                for (index, result) in (0..).zip(&out.results) {
+                    if let Some(OpenRecord { slot, .. }) = &mut self.record {
+                        let keys = record.key().zip(result.key());
+                        let is_kept =
+                            keys.is_some_and(|(old, new)| first_difference(old, new).is_none());
+                        (slot.result, slot.is_rekeyed) = (index, !is_kept);
+                    }
                     self.result_bytes += result.size_hint() + RESULT_OVERHEAD;
                     self.put(Item::Record(result), Some(record));
                 }
@@ -127,7 +142,10 @@ impl<'p, K: Sink> Builder<'p, K> {
     fn fail(&mut self, cause: Invalid, record: &Record) {
         let kept =
             record.filtered(|field| record.piece == Piece::Whole || is_reserved(field.key_bytes()));
-        self.put(Item::Failed(Rejection::new(cause, Subject::text_of(&kept))), Some(record));
+        self.put(
+            Item::Failed(Rejection::new(cause, Subject::text_of(&kept)).of(record, None)),
+            Some(record),
+        );
     }
 
     /// Notes what the journal needs to know of a stored record.
@@ -141,7 +159,7 @@ impl<'p, K: Sink> Builder<'p, K> {
                 .entries
                 .add_key(open.entry.number, &model.key_text(record.stored_key()));
         }
-        let backs_up = self.preparer.effect.backup.is_some();
+        let backs_up = self.preparer.effect.backup.is_some() && record.check().is_ok();
         if backs_up || open.writes > 1 || record.piece != Piece::Whole {
             let line = json_line(record);
             open.entry.digest = add_to_digest(open.entry.digest, &line);

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::append::{AppendFile, Mark};
+use super::append::{AppendFile, Mark, holds_something};
 use super::disk::{absolute, open_stream};
+use super::files::Manifest;
 use super::{Monitor, Options};
 use crate::message::{message, option};
 use crate::{Error, Failure};
@@ -73,13 +74,13 @@ impl DeadLetters {
     }
 
     pub(super) fn add(&self, failure: &Failure) -> Result<(), Error> {
-        let write = |mut file: &File| {
-            file.write_all((failure.spelled_dead_letter(self.monitor.spelling) + "\n").as_bytes())
-        };
+        let line = || (failure.spelled_dead_letter(self.monitor.spelling) + "\n").into_bytes();
         let mut has_file = true;
         match &*self.file.lock() {
-            Some(LetterFile::Regular(file)) => file.append(write)?,
-            Some(LetterFile::Stream(file, name)) => write(file).map_err(Error::file(name))?,
+            Some(LetterFile::Regular(file)) => file.append_frame(&line())?,
+            Some(LetterFile::Stream(file, name)) => {
+                (&*file).write_all(&line()).map_err(Error::file(name))?
+            }
             None => has_file = false,
         }
         self.monitor.report(failure, has_file);
@@ -93,6 +94,13 @@ impl DeadLetters {
             marks.push(Marked { mark: file.sync()?, path: absolute(&file.name) });
         }
         Ok(marks)
+    }
+
+    pub(super) fn finish(&self) -> Result<(), Error> {
+        match &mut *self.file.lock() {
+            Some(LetterFile::Regular(file)) => file.finish_frames(),
+            _ => Ok(()),
+        }
     }
 
     /// Lets go of the file, which a task that outlives the job must not keep locked.
@@ -110,7 +118,7 @@ impl LetterFile {
             return Ok(Self::Regular(kept));
         }
         let shown = path.display();
-        let check = || match fs::metadata(path).is_ok_and(|found| found.len() > 0) {
+        let check = || match holds_something(path) {
             true if marked.is_some_and(|marked| marked.mark.len > 0) => Err(Error::usage(format!(
                 "{shown} has changed since this job wrote its dead letters there; name another dead-letter file"
             ))),
@@ -120,6 +128,8 @@ impl LetterFile {
             ))),
             _ => Ok(()),
         };
-        AppendFile::create(path, check).map(Self::Regular)
+        AppendFile::create(path, check)
+            .inspect(|_| Manifest::remove_beside(path))
+            .map(Self::Regular)
     }
 }

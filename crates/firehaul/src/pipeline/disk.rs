@@ -32,6 +32,19 @@ pub(crate) fn serialize_path<S: Serializer>(
     path.as_deref().map(absolute).serialize(to)
 }
 
+/// A path with text added to its end, and no separator between.
+pub(super) fn suffixed(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// Gives `file` the permissions of `model`, if that exists, so that private data stays private.
+pub(super) fn copy_permissions(model: &Path, file: &File) -> io::Result<()> {
+    let model = fs::metadata(model).ok().filter(fs::Metadata::is_file);
+    model.map_or(Ok(()), |model| file.set_permissions(model.permissions()))
+}
+
 pub(super) fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
     sync_name(to);

@@ -1,6 +1,6 @@
 //! The one way in which a job is started, watched, stopped and ended.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -11,14 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::backup::Backup;
 use super::checkpoint::{Checkpoint, Identity, Saved};
 use super::dead_letters::DeadLetters;
-use super::disk::{blocking, resolve};
+use super::disk::blocking;
 use super::feed::Feed;
-use super::files::{self, Located};
 use super::journal::Journal;
 use super::prepare::Preparer;
 use super::sink::{Opening, Sink, Target};
 use super::source::{JobSource, Replay};
-use super::{Checkpointing, Monitor, Options, SharedTransform};
+use super::{Monitor, Options, SharedTransform, files, paths};
 use crate::{Error, Scan, Summary};
 
 /// All that a job chooses.
@@ -52,6 +51,7 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         transform: Option<SharedTransform>,
         target: T,
     ) -> Self {
+        let transform = transform.map(SharedTransform::keeping_marks);
         Self { description, source, transform, target, effect: Effect::default() }
     }
 
@@ -62,9 +62,9 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         options: &Options,
         monitor: &Monitor,
     ) -> Result<(Summary, <T::Sink as Sink>::Output), Error> {
-        self.check_paths(options)?;
+        paths::check(self.source.files(), &self.target, self.effect.backup.as_deref(), options)?;
         let (checkpoint, earlier) = self.open_checkpoint(options, monitor)?;
-        checkpoint.iter().for_each(|checkpoint| self.source.keep_beside(checkpoint.path()));
+        self.source.set_up(earlier.started(), checkpoint.as_ref().map(Checkpoint::path))?;
         let Self { source, transform, target, effect, .. } = self;
         let position =
             earlier.position.as_ref().map(|position| S::Position::deserialize(&position.source));
@@ -87,6 +87,7 @@ impl<S: JobSource, T: Target> Stages<S, T> {
             dead_letters.clone(),
             source.replay(),
             &effect,
+            target.has_manifest(),
         );
         monitor.set_checkpoint(journal.checkpoint.as_deref().filter(|_| options.resume));
         let interrupt = monitor.interrupt.child_token();
@@ -119,36 +120,6 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         let result = running.end(result, feed.stop().await, monitor).await;
         drop(watch);
         result.map(|output| (monitor.progress().summary, output))
-    }
-
-    /// Each file that the job writes must be its own, and no input.
-    fn check_paths(&self, options: &Options) -> Result<(), Error> {
-        let checkpoint = match &options.checkpoint {
-            Checkpointing::File(path) => Some(path.clone()),
-            _ => None,
-        };
-        let own = [
-            ("checkpoint", checkpoint),
-            ("backup", self.effect.backup.clone()),
-            ("dead-letter file", options.dead_letter.clone()),
-        ];
-        let own = Vec::from_iter(own.into_iter().filter_map(|(role, path)| Some((role, path?))));
-        for (index, (role, path)) in own.iter().enumerate() {
-            let mut others =
-                own[index + 1..].iter().map(|(_, other)| other.clone()).chain(self.target.file());
-            let is_input = |path: &Path| {
-                self.source.files().iter().any(|Located { input, .. }| input.is(path))
-            };
-            if others.any(|other| resolve(&other) == resolve(path)) {
-                return Err(Error::usage(format!("the {role} needs a regular file of its own")));
-            } else if path.is_file() && is_input(path) {
-                return Err(Error::usage(format!(
-                    "{} is an input; name another {role}",
-                    path.display()
-                )));
-            }
-        }
-        Ok(())
     }
 
     fn open_checkpoint(
@@ -234,7 +205,7 @@ impl<K: Sink> Running<K> {
             self.journal.blame_transform();
         }
         // A mended input is a changed one, which cannot be resumed. A store's checkpoint may still guard a fresh run.
-        if error.is_malformed_input() {
+        if error.blames_input() {
             if !K::IS_REMOTE {
                 let journal = self.journal.clone();
                 blocking(move || journal.finish()).await?;

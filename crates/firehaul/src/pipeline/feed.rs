@@ -63,6 +63,12 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
             Some(position) => Some(position),
             None => self.begin().await?,
         };
+        if self.journal.has_manifest {
+            let snapshot = self.source.scan(position.as_ref())?.and_then(|scan| scan.selection.at);
+            let (journal, provenance) =
+                (self.journal.clone(), self.source.provenance(snapshot).await);
+            blocking(move || journal.set_provenance(provenance)).await?;
+        }
         // Version 1 of the checkpoint did not say when, and then any time will do.
         let any_time = SystemTime::UNIX_EPOCH..SystemTime::now();
         let window = earlier.ledger.doubtful_within.clone().unwrap_or(any_time);

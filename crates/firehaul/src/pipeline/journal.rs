@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -15,6 +15,7 @@ use super::append::Mark;
 use super::backup::Backup;
 use super::checkpoint::{Checkpoint, Entry, Hazard, Position, Saved};
 use super::dead_letters::DeadLetters;
+use super::files::Provenance;
 use super::source::Replay;
 use crate::Error;
 use crate::write::Stamp;
@@ -79,6 +80,9 @@ pub(super) struct Journal {
     pub(super) checkpoint: Option<PathBuf>,
     /// Whether anything depends on saves. If not, none need be made.
     pub(super) is_needed: bool,
+    /// Whether the job writes a manifest, for its output or its backup, and what that will say of the source.
+    pub(super) has_manifest: bool,
+    provenance: OnceLock<Provenance>,
 }
 
 /// What a save works on.
@@ -107,6 +111,7 @@ impl Journal {
         dead_letters: Arc<DeadLetters>,
         replay: Replay,
         effect: &Effect,
+        output_has_manifest: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
             steps: Mutex::default(),
@@ -115,6 +120,8 @@ impl Journal {
             ),
             checkpoint: checkpoint.as_ref().map(|checkpoint| checkpoint.path().into()),
             is_needed: checkpoint.is_some() || effect.is_conditional,
+            has_manifest: output_has_manifest || backup.is_some(),
+            provenance: OnceLock::new(),
             files: Mutex::new(Some(JournalFiles {
                 checkpoint,
                 backup,
@@ -137,6 +144,18 @@ impl Journal {
             files.position = Some(Position { next: 0, source });
             files.is_up_to_date = false;
         }
+    }
+
+    /// To be called before any record is read. It blocks.
+    pub(super) fn set_provenance(&self, provenance: Provenance) -> Result<(), Error> {
+        let provenance = self.provenance.get_or_init(|| provenance);
+        let mut files = self.files.lock();
+        let backup = files.as_mut().and_then(|files| files.backup.as_mut());
+        backup.map_or(Ok(()), |backup| backup.describe(provenance.clone()))
+    }
+
+    pub(super) fn provenance(&self) -> Option<Provenance> {
+        self.provenance.get().cloned()
     }
 
     /// To be called just before the step's reservation is made.
@@ -199,7 +218,7 @@ impl Journal {
     /// Ends a job that has finished. It blocks.
     pub(super) fn finish(&self) -> Result<(), Error> {
         let Some(files) = self.files.lock().take() else { return Err(Error::Interrupted) };
-        files.dead_letters.sync()?;
+        files.dead_letters.finish()?;
         files.backup.map_or(Ok(()), Backup::finish)?;
         files.checkpoint.map_or(Ok(()), Checkpoint::remove)
     }

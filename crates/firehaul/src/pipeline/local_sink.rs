@@ -14,6 +14,7 @@ use super::Progress;
 use super::append::Mark;
 use super::dead_letters::DeadLetters;
 use super::disk::{blocking, joined};
+use super::files::Manifest;
 use super::journal::Journal;
 use super::sink::{Item, Opening, Sink, Slot};
 use crate::record::{Invalid, Piece, Record};
@@ -38,7 +39,8 @@ pub(crate) trait Outlet: Send + 'static {
         Ok(Mark::default())
     }
 
-    fn finish(&mut self) -> Result<Self::Output, Error>;
+    /// There is a manifest if the target [has one](super::sink::Target::has_manifest).
+    fn finish(&mut self, manifest: Option<Manifest>) -> Result<Self::Output, Error>;
 
     /// Removes what has been written, unless it may be resumed.
     fn release(&mut self, _can_resume: bool) {}
@@ -82,7 +84,9 @@ pub(crate) struct Encoded {
     bytes: Vec<u8>,
     expected: usize,
     written: u64,
+    later_pieces: u64,
     skipped: u64,
+    is_rekeyed: bool,
     failures: Vec<Failure>,
     /// Whether it is only the first bytes of a chunk, whose counts come with the last.
     is_part: bool,
@@ -113,6 +117,13 @@ impl<O: Outlet> LocalSink<O> {
     }
 }
 
+/// The thread that writes may end a little later, and must not keep a resumed job off the file.
+impl<O> Drop for LocalSink<O> {
+    fn drop(&mut self) {
+        self.shared.outlet.try_lock_for(SAVE_PERIOD).map(|mut outlet| outlet.take());
+    }
+}
+
 impl<O: Outlet> Sink for LocalSink<O> {
     type Prepared = Encoded;
     type Output = O::Output;
@@ -131,8 +142,14 @@ impl<O: Outlet> Sink for LocalSink<O> {
                         .reserve(record.size_hint().saturating_mul(into.expected).min(1 << 20));
                 }
                 match record.check().and_then(|()| (self.encode)(record, &mut into.bytes)) {
-                    Ok(()) => return into.written += u64::from(record.piece != Piece::Later),
-                    Err(cause) => Rejection::new(cause, Subject::record(record)),
+                    Ok(()) => {
+                        into.is_rekeyed |= slot.is_rekeyed;
+                        return match record.piece {
+                            Piece::Later => into.later_pieces += 1,
+                            _ => into.written += 1,
+                        };
+                    }
+                    Err(cause) => Rejection::new(cause, Subject::record(record)).of(record, None),
                 }
             }
             Item::Failed(refusal) => refusal,
@@ -143,7 +160,7 @@ impl<O: Outlet> Sink for LocalSink<O> {
         into.failures.push(Failure {
             index,
             place,
-            source_key: slot.source_key(),
+            source_key: slot.source_key().or(refusal.source_key.clone()),
             ..refusal.into()
         });
     }
@@ -183,7 +200,15 @@ impl<O: Outlet> Sink for LocalSink<O> {
     fn finish(&self) -> Result<O::Output, Error> {
         // Converting or uploading may take long, and a resume should not have to read again.
         self.shared.save(false)?;
-        let finished = self.shared.outlet.lock().as_mut().ok_or(Error::Interrupted)?.finish();
+        let Ledger { written, later_pieces, is_rekeyed, .. } = self.shared.state.lock().ledger;
+        let manifest = self.shared.journal.provenance().map(|mut provenance| {
+            provenance.path.take_if(|_| is_rekeyed);
+            let mut manifest = Manifest::new(provenance);
+            manifest.records = Some(written + later_pieces);
+            manifest
+        });
+        let finished =
+            self.shared.outlet.lock().as_mut().ok_or(Error::Interrupted)?.finish(manifest);
         finished.inspect_err(|_| self.shared.state.lock().is_broken = true)
     }
 
@@ -205,7 +230,7 @@ impl<O: Outlet> Sink for LocalSink<O> {
 
 impl<O: Outlet> Shared<O> {
     fn write(&self, encoded: Encoded, reservation: Reservation) -> Result<(), Error> {
-        let Encoded { bytes, written, skipped, mut failures, is_part, .. } = encoded;
+        let Encoded { bytes, mut failures, is_part, .. } = encoded;
         let mut outlet = self.outlet.lock();
         let outlet = outlet.as_mut().ok_or(Error::Interrupted)?;
         let before_parts = is_part.then(|| self.mark(outlet)).transpose()?;
@@ -223,8 +248,10 @@ impl<O: Outlet> Shared<O> {
             let ledger = &mut state.ledger;
             ledger.next = ledger.next.max(stop.as_ref().map_or(reservation.end, Failure::index));
             ledger.reservations += u64::from(stop.is_none());
-            ledger.written += written;
-            ledger.skipped += skipped;
+            ledger.written += encoded.written;
+            ledger.later_pieces += encoded.later_pieces;
+            ledger.skipped += encoded.skipped;
+            ledger.is_rekeyed |= encoded.is_rekeyed;
             ledger.failed += failures.len() as u64;
         }
         let Some(failure) = stop else { return Ok(()) };

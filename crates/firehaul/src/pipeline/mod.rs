@@ -51,6 +51,7 @@ mod journal;
 mod local_sink;
 pub(crate) mod monitor;
 pub(crate) mod options;
+mod paths;
 mod prepare;
 mod region;
 mod reread;

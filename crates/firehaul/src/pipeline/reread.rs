@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::checkpoint::Entry;
-use crate::scan::Current;
+use crate::read::Current;
 use crate::{Error, Record, Scan};
 
 /// How far back a document's history is followed.

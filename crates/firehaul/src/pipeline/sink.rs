@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use same_file::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +27,16 @@ pub(crate) trait Target: Send {
     /// The local file that it makes, if any.
     fn file(&self) -> Option<PathBuf> {
         None
+    }
+
+    /// The stream that it writes to, if any, which a shell may have pointed at a file.
+    fn stream(&self) -> Option<Handle> {
+        None
+    }
+
+    /// Whether it makes a file that says where its records came from.
+    fn has_manifest(&self) -> bool {
+        false
     }
 
     /// Whether the job is only for learning what would happen. It then goes on after failures.
@@ -140,6 +151,9 @@ pub(crate) struct Slot<'r> {
     /// The stored record that it came from, if it did.
     pub(super) source: Option<(&'r dyn Model, &'r Record)>,
     pub(super) rereads: u8,
+    /// Its place among a transform's results for that record, and whether it has another key.
+    pub(super) result: u32,
+    pub(super) is_rekeyed: bool,
     /// Whether an earlier attempt may have been applied, so that it must not be sent.
     pub(super) is_in_doubt: bool,
 }

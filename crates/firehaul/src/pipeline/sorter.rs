@@ -7,6 +7,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::sync::Arc;
 
 use super::Region;
+use super::files::Manifest;
 use super::local_sink::{LocalSink, Outlet};
 use super::sink::{Opening, Target};
 use crate::Error;
@@ -61,7 +62,7 @@ impl Outlet for Sorter {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<Entries, Error> {
+    fn finish(&mut self, _: Option<Manifest>) -> Result<Entries, Error> {
         std::mem::take(self).into_sorted().map_err(no_room)
     }
 }

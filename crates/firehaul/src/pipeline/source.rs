@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Region;
-use super::files::Located;
+use super::files::{Located, Provenance};
 use crate::record::{Block, Record};
-use crate::{Error, Scan};
+use crate::{Error, Scan, Snapshot, Timestamp};
 
 /// Records in an order that can be read again from a position, such as those of a log or a paged API.
 ///
@@ -101,6 +101,11 @@ pub(crate) trait JobSource: Source {
         &[]
     }
 
+    /// Where its records come from, for a manifest, if they are read at this snapshot.
+    fn provenance(&self, _snapshot: Option<Snapshot>) -> impl Future<Output = Provenance> + Send {
+        async { Provenance::default() }
+    }
+
     /// The position to start from, if there is something that every run must agree on before any record is read.
     fn begin(&self) -> impl Future<Output = Result<Option<Self::Position>, Error>> + Send {
         async { Ok(None) }
@@ -111,8 +116,10 @@ pub(crate) trait JobSource: Source {
         Ok(None)
     }
 
-    /// Says where the checkpoint is, beside which the source may keep a file of its own.
-    fn keep_beside(&mut self, _checkpoint: &Path) {}
+    /// Says when the job's first run started, and where its checkpoint is, beside which the source may keep a file.
+    fn set_up(&mut self, _started: Timestamp, _checkpoint: Option<&Path>) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Makes that file durable, before a position that counts on it is saved. It may block.
     fn sync(&self) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio_util::sync::CancellationToken;
 
-use crate::record::{Invalid, Record};
+use crate::record::{Invalid, PARTIAL, Record};
 use crate::store::Evidence;
 use crate::write::Stamp;
 
@@ -90,6 +90,25 @@ impl fmt::Debug for Emitter<'_> {
 /// A [`Transform`] as a part of a job. It is serialized as its description, and deserialized as a jq filter.
 #[derive(Clone)]
 pub struct SharedTransform(pub(crate) Arc<dyn Transform>);
+
+impl SharedTransform {
+    /// The same transform, which never sees the mark of a partial record, and so cannot lose it.
+    pub(super) fn keeping_marks(self) -> Self {
+        Self::from(move |record: &Record, out: &mut Emitter<'_>| {
+            self.0.apply(&record.unmarked(), out)?;
+            if record.is_partial() {
+                let is_unmarked = |result: &&mut Record| {
+                    result.get("__name__").is_some() && result.get(PARTIAL).is_none()
+                };
+                out.results
+                    .iter_mut()
+                    .filter(is_unmarked)
+                    .for_each(|result| result.push(PARTIAL, true));
+            }
+            Ok(())
+        })
+    }
+}
 
 impl<T: Transform> From<T> for SharedTransform {
     fn from(transform: T) -> Self {

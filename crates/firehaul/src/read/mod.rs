@@ -7,6 +7,6 @@ mod selection;
 
 pub(crate) use self::cursor::{Cursor, Resumable, Step};
 pub(crate) use self::pace::Pace;
-pub(crate) use self::scanner::Scanner;
 pub use self::scanner::{Batch, Found, Listed, Part};
+pub(crate) use self::scanner::{Current, Scanner};
 pub use self::selection::{Selection, Snapshot};

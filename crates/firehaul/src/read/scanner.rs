@@ -14,10 +14,19 @@ use tonic::Code;
 
 use super::Selection;
 use crate::record::{Block, Record};
-use crate::{Error, Status};
+use crate::{Error, Message, Status};
 
 /// A key that was asked for, and its records: none if it is missing.
 pub type Found = (Vec<u8>, Vec<Record>);
+
+/// A record as it now is.
+#[derive(Clone, Default)]
+pub(crate) struct Current {
+    /// None if it is gone, and several if it is a wide row.
+    pub(crate) pieces: Vec<Record>,
+    /// Whether the selection still picks it.
+    pub(crate) is_picked: bool,
+}
 
 /// What a scan needs of a store. The defaults suit one with no queries and no history.
 pub(crate) trait Scanner: Send + Sync {
@@ -47,6 +56,19 @@ pub(crate) trait Scanner: Send + Sync {
     /// Whether the query would give this record, which has all its fields.
     fn picks(&self, _record: &Record) -> bool {
         true
+    }
+
+    /// Settles what other records have to say about these, once `picks` and `project` have been applied.
+    fn confirm<'a>(
+        &'a self,
+        _found: &'a mut [(Vec<u8>, Current)],
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        async { Ok(()) }.boxed()
+    }
+
+    /// What a job should say of the selection before it starts.
+    fn remark(&self) -> Option<Message> {
+        None
     }
 
     /// A record that has all its fields, with just those that the scan would give.

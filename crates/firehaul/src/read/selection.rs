@@ -9,13 +9,14 @@ use crate::record::parse_time;
 
 /// What to read at an address. The default is everything there.
 ///
-/// A filter, an order or a limit selects a collection's own documents, with nothing under them.
+/// A filter, an order or a limit selects a collection's own documents, with nothing under them unless it is
+/// `recursive`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Selection"))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Selection {
-    /// Firestore: a filter such as 'age >= 21', whose value is JSON. Several must all hold
+    /// Firestore: a filter such as 'age >= 21' or 'at < now-30d'. Several must all hold
     #[cfg_attr(feature = "clap", arg(long = "where", value_name = "FILTER"))]
     #[serde(rename = "where")]
     pub filters: Vec<String>,
@@ -34,6 +35,9 @@ pub struct Selection {
     /// Firestore: leave out subcollections
     #[cfg_attr(feature = "clap", arg(long))]
     pub shallow: bool,
+    /// Firestore: a query's documents with everything under them
+    #[cfg_attr(feature = "clap", arg(long, conflicts_with = "shallow"))]
+    pub recursive: bool,
     /// Firestore: read one snapshot, at an RFC 3339 time or now
     #[cfg_attr(feature = "clap", arg(long, value_name = "TIME|now"))]
     pub at: Option<Snapshot>,
@@ -62,6 +66,14 @@ pub struct Selection {
     /// Firestore: every reference has its full name, so that it does not follow the data to another database.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub keep_references: bool,
+    /// What `now` means in a filter. Unset, it is the time at which the scan is made.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(skip)]
+    pub(crate) now: Option<Timestamp>,
+    /// Whether a query's document is flawed if it has subcollections that the selection says nothing of.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(skip)]
+    pub(crate) guards_subcollections: bool,
 }
 
 impl Selection {

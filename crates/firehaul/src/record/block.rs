@@ -18,6 +18,7 @@ pub(crate) trait Block: Send + Sync {
 }
 
 /// Input that is not a record.
+#[derive(Clone)]
 pub(crate) struct Unparsed {
     pub(crate) text: Vec<u8>,
     pub(crate) cause: Invalid,
@@ -26,6 +27,10 @@ pub(crate) struct Unparsed {
 impl Block for Vec<Record> {
     fn count(&self) -> u64 {
         self.len() as u64
+    }
+
+    fn size(&self) -> Option<usize> {
+        Some(self.iter().map(Record::size_hint).sum())
     }
 
     fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {

@@ -9,10 +9,10 @@ use serde::de::value::{
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 use serde::{Deserialize, forward_to_deserialize_any};
 
-use super::{Field, Fields, Invalid, Record, Value};
+use super::{Field, Fields, Invalid, PARTIAL, Record, Value};
 
 /// The top-level fields that are about a record, and not its data.
-const CONTROLS: [&str; 3] = ["__name__", "__key__", "__if__"];
+const CONTROLS: [&str; 4] = ["__name__", "__key__", "__if__", PARTIAL];
 
 impl Record {
     /// The record as a struct or a map. A struct gets `__name__` if it has a field of that name.

@@ -10,6 +10,7 @@ mod tag;
 mod typed;
 mod view;
 
+use std::borrow::Cow;
 use std::fmt;
 
 use prost_types::Timestamp;
@@ -23,6 +24,9 @@ use crate::message::Message;
 
 /// No store takes anything this deep, and the bound keeps every walk over a record off the end of the stack.
 const MAX_DEPTH: usize = 64;
+
+/// Marks a record that holds only some of its document's fields, and so must not replace the document.
+pub(crate) const PARTIAL: &str = "__partial__";
 
 /// One document or row, with the meaning of a line of JSON Lines.
 ///
@@ -141,6 +145,14 @@ impl Record {
         self.push_value(key, value.into());
     }
 
+    /// Adds a field of another record, and keeps the digits of a double.
+    pub(crate) fn push_field(&mut self, field: Field<'_>) {
+        match (field.value(), field.digits()) {
+            (Value::Double(number), Some(digits)) => self.push_decimal(field.key(), number, digits),
+            (value, _) => self.push(field.key(), value),
+        }
+    }
+
     /// Adds a double that Bigtable, which stores a number as its text, is to store as `digits`.
     pub fn push_decimal(&mut self, key: &str, number: f64, digits: &str) {
         let (key, digits) = (self.intern(key), self.intern(digits));
@@ -212,6 +224,32 @@ impl Record {
     pub(crate) fn filtered(&self, keep: impl Fn(&Field<'_>) -> bool) -> Self {
         let mut copy = Self::new();
         self.fields().filter(keep).for_each(|field| copy.push(field.key(), field.value()));
+        copy
+    }
+
+    pub(crate) fn is_partial(&self) -> bool {
+        matches!(self.get(PARTIAL), Some(Value::Bool(true)))
+    }
+
+    /// The same record without the mark of a partial one.
+    pub(crate) fn unmarked(&self) -> Cow<'_, Self> {
+        match self.is_partial() {
+            true => Cow::Owned(self.filtered(|field| field.key() != PARTIAL)),
+            false => Cow::Borrowed(self),
+        }
+    }
+
+    /// The field that holds its key, in whichever store.
+    pub(crate) fn key(&self) -> Option<Field<'_>> {
+        self.fields().find(|field| matches!(field.key_bytes(), b"__name__" | b"__key__"))
+    }
+
+    /// A copy whose key, which is no map or array, is this text.
+    pub(crate) fn with_key(&self, key: &str) -> Self {
+        let mut copy = self.clone();
+        if let Some(field) = self.key() {
+            copy.nodes[field.index].kind = Kind::Str(copy.intern(key));
+        }
         copy
     }
 

@@ -59,7 +59,7 @@ impl Value<'_> {
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     record: &'a Record,
-    index: usize,
+    pub(super) index: usize,
 }
 
 impl<'a> Field<'a> {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-pub(crate) use self::reread::{Current, Rereader};
+pub(crate) use self::reread::Rereader;
 use crate::read::{Batch, Found, Pace, Part, Scanner, Selection, Snapshot};
 use crate::record::Block;
 use crate::store::Store;
@@ -45,7 +45,7 @@ impl Scan {
     }
 
     /// A scan of another selection at the same address, which shares this one's pace.
-    fn with(&self, selection: Selection) -> Result<Self, Error> {
+    pub(crate) fn with(&self, selection: Selection) -> Result<Self, Error> {
         let scanner = self.store.scanner(&selection, &self.pace)?;
         Ok(Self { selection: selection.into(), scanner, ..self.clone() })
     }
@@ -105,7 +105,11 @@ impl Scan {
     /// Gives `each` the keys that the selection picks now, in its order, and misses none that it picks throughout.
     /// A key may come twice.
     pub(crate) async fn list_keys(&self, mut each: impl FnMut(&[u8])) -> Result<(), Error> {
-        let keys = Selection { keys_only: true, ..(*self.selection).clone() };
+        let keys = Selection {
+            keys_only: true,
+            guards_subcollections: false,
+            ..(*self.selection).clone()
+        };
         let snapshot = self.with(Selection { at: Some(Snapshot::Now), ..keys.clone() })?;
         let listed = snapshot.for_each(|record| each(record.stored_key())).await;
         let has_expired = listed.as_ref().is_err_and(|error| self.has_expired(error));

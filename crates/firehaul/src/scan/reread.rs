@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use futures::TryStreamExt;
 
 use super::Scan;
+use crate::read::Current;
 use crate::{Error, Record, Selection};
 
 /// A lookup that has brought this much is dropped, and the rest of its keys are asked for again.
@@ -14,15 +15,6 @@ const MOST_BYTES: usize = 8 << 20;
 /// How many keys the first lookup has, and the most that any has.
 const FIRST_KEYS: usize = 100;
 const MOST_KEYS: usize = 2000;
-
-/// A record as it now is.
-#[derive(Clone, Default)]
-pub(crate) struct Current {
-    /// None if it is gone, and several if it is a wide row.
-    pub(crate) pieces: Vec<Record>,
-    /// Whether the selection still picks it.
-    pub(crate) is_picked: bool,
-}
 
 /// Reads the records of some keys, and tests them against a scan's query.
 pub(crate) struct Rereader<K> {
@@ -72,16 +64,19 @@ impl<K: Iterator<Item = Result<Vec<u8>, Error>>> Rereader<K> {
         };
         let missing = self.asked.iter().filter(|key| !self.found.contains_key(*key));
         let mut answers = whole.get(missing.take(self.at_once).cloned().collect());
-        let (mut count, mut bytes) = (0, 0);
+        let (mut found, mut bytes) = (Vec::new(), 0);
         while bytes < MOST_BYTES
             && let Some((key, pieces)) = answers.try_next().await?
         {
-            count += 1;
             bytes += pieces.iter().map(Record::size_hint).sum::<usize>();
             let is_picked = pieces.first().is_some_and(|record| scanner.picks(record));
             let pieces = pieces.into_iter().map(|piece| scanner.project(piece)).collect();
-            self.found.insert(key, Current { pieces, is_picked });
+            found.push((key, Current { pieces, is_picked }));
         }
+        drop(answers);
+        scanner.confirm(&mut found).await?;
+        let count = found.len();
+        self.found.extend(found);
         // Half the bound leaves room for larger records, since what a dropped lookup had on its way is billed twice.
         let fitting = (MOST_BYTES / 2).saturating_mul(count) / bytes.max(1);
         self.at_once = fitting.clamp(1, MOST_KEYS.min(2 * self.at_once));

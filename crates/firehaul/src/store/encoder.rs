@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use firehaul_qos::Safety;
 
@@ -115,12 +115,11 @@ impl fmt::Debug for Prepared {
 pub struct Encoder {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) key_field: &'static str,
-    pub(crate) rules: Rules,
+    pub(crate) rules: Arc<Rules>,
     keeps_records: bool,
     id_seed: [u8; 16],
     next_serial: AtomicU64,
     latest_micros: AtomicI64,
-    untimed_increment: OnceLock<i64>,
 }
 
 impl Encoder {
@@ -129,23 +128,17 @@ impl Encoder {
         Self {
             key_field: store.model().key_field(),
             store,
-            rules,
+            rules: rules.into(),
             keeps_records,
             id_seed,
             next_serial: 0.into(),
             latest_micros: 0.into(),
-            untimed_increment: OnceLock::new(),
         }
     }
 
     /// The target, if it is a store of this type.
     pub(crate) fn store_as<S: Store>(&self) -> Option<&S> {
         (&*self.store as &dyn Any).downcast_ref()
-    }
-
-    /// The time that the first increment of a cell with no timestamp was given.
-    pub(crate) fn untimed_increment(&self) -> Option<i64> {
-        self.untimed_increment.get().copied()
     }
 
     /// The stamp of a write that is submitted now. If its time went backwards, old cells would hide new.
@@ -161,14 +154,14 @@ impl Encoder {
             let kept = self.keeps_records.then_some(record);
             let mut write = self.store.encode(record, &head)?.finish(kept);
             write.has_generated_id = head.has_generated_id;
-            if head.adds_at_the_present.get() {
-                self.untimed_increment.get_or_init(|| head.timestamp);
-            }
             Ok(write)
         });
         match encoded {
             Ok(write) => Content::Write(write).into(),
-            Err(cause) => Prepared::refused(cause, Subject::record(record)),
+            Err(cause) => {
+                let rejection = Rejection::new(cause, Subject::record(record));
+                Content::Rejected(Box::new(rejection.of(record, self.rules.id.as_deref()))).into()
+            }
         }
     }
 }

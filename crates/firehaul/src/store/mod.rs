@@ -9,9 +9,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use firehaul_qos::{Profile, QosBuilder, Reply, Verdict, Verdicts};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use http::HeaderMap;
+use serde_json::Value;
 
 pub(crate) use self::encoder::{Content, Encoder, Origin};
 pub use self::encoder::{Prepared, Writable};
@@ -24,7 +26,7 @@ use crate::{Address, Error, Status};
 
 /// Gives an address that names no project the default one, and checks an address that was put together by hand.
 pub(crate) fn resolve(mut address: Address, route: &Route) -> Result<Address, Error> {
-    if address.project().is_empty() {
+    if !address.names_project() {
         let project = transport::default_project(route).ok_or_else(|| {
             Error::usage(format!(
                 "{address} names no project; put one after `://`, or set GOOGLE_CLOUD_PROJECT"
@@ -39,6 +41,9 @@ pub(crate) fn resolve(mut address: Address, route: &Route) -> Result<Address, Er
 pub(crate) trait Store: Any + Send + Sync {
     fn address(&self) -> &Address;
 
+    /// The address before its project was filled in.
+    fn given_address(&self) -> &Address;
+
     fn route(&self) -> &Route;
 
     /// What its records mean.
@@ -52,6 +57,16 @@ pub(crate) trait Store: Any + Send + Sync {
     }
 
     fn connect(&self) -> BoxFuture<'_, Result<(), Status>>;
+
+    /// What must be set up before it takes records, as a manifest holds it. It is `None` if nothing must.
+    fn schema(&self) -> BoxFuture<'_, Result<Option<Value>, Status>> {
+        async { Ok(None) }.boxed()
+    }
+
+    /// Sets up whatever is missing of a [`schema`](Self::schema).
+    fn create<'a>(&'a self, _schema: &'a Value) -> BoxFuture<'a, Result<(), Error>> {
+        async { Ok(()) }.boxed()
+    }
 
     /// Turns a record into a write, or says which limit it breaks.
     fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Encoded, Invalid>;
@@ -88,6 +103,8 @@ pub(crate) struct Request {
     pub(crate) timeout: Duration,
     /// Whether it holds a write that cannot be repeated.
     pub(crate) is_unsafe: bool,
+    /// The time that the writer's rules give to cells that have none.
+    pub(crate) given_time: Option<i64>,
 }
 
 pub(crate) struct Answer {

@@ -27,9 +27,8 @@ pub(crate) trait Model: Send + Sync {
     /// How files are to be read for this store.
     fn destination(&self) -> Destination;
 
-    /// Whether the service charges for each write.
-    #[cfg(feature = "rehearse")]
-    fn bills_writes(&self) -> bool;
+    /// Whether the service charges for each read and write.
+    fn bills_operations(&self) -> bool;
 
     /// Refuses rules that mean nothing here.
     fn check_rules(&self, rules: &Rules) -> Result<(), Error>;
@@ -53,6 +52,11 @@ pub(crate) trait Model: Send + Sync {
 
     /// A record that was read so, as an export would give it.
     fn plain(&self, stored: &Record) -> Result<Record, Invalid>;
+
+    /// What a transform made of a [`plain`](Self::plain) record, with the stored times of what it left unchanged.
+    fn with_times(&self, _stored: &Record, result: Record) -> Result<Record, Invalid> {
+        Ok(result)
+    }
 
     /// The write that changes a stored record from `before` to `after`, both plain, and what will show whether it
     /// was applied.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tonic::Code;
 
-use super::rules::{Op, is_in_doubt};
+use super::rules::{Op, Rules, is_in_doubt, key_text};
 use super::{Protocol, Write};
-use crate::message::{Message, OptionRef, Quoted, Spelling, message};
+use crate::message::{Message, OptionRef, Plain, Quoted, Spelling, message};
 use crate::record::json::write_object;
 use crate::record::{Invalid, Record, Value};
 use crate::status::Status;
@@ -17,13 +17,13 @@ use crate::status::Status;
 pub struct Failure {
     pub(crate) index: u64,
     pub(crate) place: Option<(Arc<str>, u64)>,
-    /// The key of the stored record that it came from, if it got no key of its own.
+    /// The key of the record that it came from, if it never became a write.
     pub(crate) source_key: Option<String>,
     pub(crate) status: Status,
     pub(crate) in_doubt: bool,
     pub(crate) subject: Subject,
-    /// The key's field and the operation, as the writer had them.
-    pub(crate) defaults: (&'static str, Op),
+    /// The key's field and the rules, as the writer had them.
+    pub(crate) defaults: (&'static str, Arc<Rules>),
 }
 
 /// What a failure's dead letter is made from.
@@ -76,11 +76,16 @@ impl Rejection {
     pub(crate) fn new(cause: Invalid, subject: Subject) -> Self {
         Self { cause, subject, source_key: None, in_doubt: false }
     }
+
+    /// Names the record by its key, which may be in the field `id`.
+    pub(crate) fn of(self, record: &Record, id: Option<&str>) -> Self {
+        Self { source_key: key_text(record, id), ..self }
+    }
 }
 
 impl Failure {
     pub(crate) fn new(status: Status, in_doubt: bool, subject: Subject) -> Self {
-        let defaults = ("", Op::Set);
+        let defaults = ("", Arc::default());
         Self { index: 0, place: None, source_key: None, status, in_doubt, subject, defaults }
     }
 
@@ -109,7 +114,8 @@ impl Failure {
         if self.in_doubt { "IN_DOUBT" } else { self.status.code_name() }
     }
 
-    /// The document's path from the root, or the row key as text, if it got as far as having one.
+    /// The document's path from the root, or the row key as text. If it was never sent, it is the key as its record
+    /// gives it, if that has one.
     pub fn key(&self) -> Option<String> {
         let own = self.write().map(|write| String::from_utf8_lossy(write.key_bytes()).into());
         own.or_else(|| self.source_key.clone())
@@ -137,7 +143,10 @@ impl Failure {
 
     /// What to tell the user, with the options that would help.
     pub fn message(&self) -> Message {
-        let place = self.place().map(|(file, line)| format!("{file}:{line}: ")).unwrap_or_default();
+        let place = self
+            .place()
+            .map(|(file, line)| format!("{}:{line}: ", Plain(file)))
+            .unwrap_or_default();
         let (Some(key), status) = (self.key(), self.status.describe()) else {
             return message!("{place}{}", self.status.reason());
         };
@@ -183,16 +192,16 @@ impl Failure {
         spelling: Spelling,
         extra: &mut Record,
     ) -> Result<(), Invalid> {
-        let (key_field, op) = self.defaults;
+        let (key_field, rules) = &self.defaults;
         match (record, &self.subject) {
             // It was refused for being in doubt, and still is.
             (Some(record), _) if is_in_doubt(record) => return Ok(()),
-            (Some(record), _)
-                if op != Op::Set && matches!(record.get("__op__"), None | Some(Value::Null)) =>
-            {
-                extra.push("__op__", op.name());
+            (Some(record), _) => {
+                if rules.op != Op::Set && matches!(record.get("__op__"), None | Some(Value::Null)) {
+                    extra.push("__op__", rules.op.name());
+                }
+                rules.push_to(extra)?;
             }
-            (Some(_), _) => {}
             (None, Subject::Write(write)) => extra.push("__text__", write.encoded()),
             (None, Subject::Json(text) | Subject::Text(text)) => {
                 extra.push("__text__", str::from_utf8(text).map_or(Value::Bytes(text), Value::Str));

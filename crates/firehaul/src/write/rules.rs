@@ -1,7 +1,6 @@
 //! How a record's key, operation and time are decided.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::fmt;
 use std::hash::Hasher;
 use std::str::FromStr;
@@ -10,7 +9,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::message::{Quoted, message, option};
-use crate::record::{Field, Invalid, Record, Value, parse_time, to_micros};
+use crate::record::json::write_value;
+use crate::record::{Field, Invalid, PARTIAL, Record, Value, parse_time, to_micros};
 
 /// What to do with a record's fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -83,7 +83,39 @@ impl Rules {
         let micros = text.parse().ok().or_else(|| to_micros(parse_time(text)?));
         micros.ok_or("expected microseconds since 1970, or a time like 2024-01-31T12:00:00Z")
     }
+
+    /// Adds to a dead letter the rules that its record needs. Its operation has a field of its own.
+    pub(super) fn push_to(&self, letter: &mut Record) -> Result<(), Invalid> {
+        if *self != (Self { op: self.op, ..Self::default() }) {
+            letter.begin_map(OPTIONS)?;
+            self.id.iter().for_each(|id| letter.push("id", id));
+            self.auto_id.then(|| letter.push("auto_id", true));
+            self.family.iter().for_each(|family| letter.push("family", family));
+            self.timestamp.iter().for_each(|&micros| letter.push("timestamp", micros));
+            letter.end();
+        }
+        Ok(())
+    }
+
+    /// These rules, with those that a dead letter has kept where they are unset.
+    #[cold]
+    fn or_kept(&self, kept: Field<'_>) -> Result<Self, Invalid> {
+        let mut json = Vec::new();
+        write_value(kept, &mut json);
+        let kept: Self = serde_json::from_slice(&json)
+            .map_err(|cause| kept.invalid(format!("is wrong: {cause}")))?;
+        Ok(Self {
+            id: self.id.clone().or(kept.id),
+            auto_id: self.auto_id || kept.auto_id,
+            op: self.op,
+            family: self.family.clone().or(kept.family),
+            timestamp: self.timestamp.or(kept.timestamp),
+        })
+    }
 }
+
+/// The field in which a dead letter keeps the rules that it was sent under.
+pub(super) const OPTIONS: &str = "__options__";
 
 /// What a record gets from its place in a job. It is the same on a retry and after a resume.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
@@ -151,10 +183,8 @@ pub(crate) struct Head<'a> {
     pub(crate) op: Op,
     pub(crate) condition: Option<Field<'a>>,
     pub(crate) timestamp: i64,
-    pub(crate) rules: &'a Rules,
+    pub(crate) rules: Cow<'a, Rules>,
     pub(crate) has_generated_id: bool,
-    /// Set by the encoding, if an increment goes to a cell that the clock has picked.
-    pub(crate) adds_at_the_present: Cell<bool>,
     key_field: &'static str,
 }
 
@@ -167,17 +197,21 @@ impl<'a> Head<'a> {
         stamp: &Stamp,
     ) -> Result<Self, Invalid> {
         record.check()?;
-        let (mut key, mut op, mut condition) = (None, rules.op, None);
+        let (mut key, mut op, mut condition) = (None, None, None);
+        let (mut rules, mut is_partial) = (Cow::Borrowed(rules), false);
         for field in record.fields().filter(|field| field.key_bytes().starts_with(b"__")) {
             match (field.key(), field.value()) {
                 (_, Value::Null) => {}
                 (name, Value::Str(path)) if name == key_field => key = Some(Key::Path(path)),
                 (name, _) if name == key_field => key = Some(id_in(field)?),
                 ("__op__", Value::Str(name)) => {
-                    op = name.parse().map_err(|rule| field.invalid(rule))?
+                    op = Some(name.parse().map_err(|rule| field.invalid(rule))?)
                 }
                 ("__op__", _) => return Err(field.invalid("must be a string")),
                 ("__if__", _) => condition = Some(field),
+                (PARTIAL, Value::Bool(flag)) => is_partial = flag,
+                (PARTIAL, _) => return Err(field.invalid("must be true or false")),
+                (OPTIONS, _) => rules = Cow::Owned(rules.or_kept(field)?),
                 ("__error__", _) if is_in_doubt(record) => {
                     return Err(Invalid::new(
                         "the record may have been applied already; check, then remove its `__error__` to send it again",
@@ -224,23 +258,14 @@ impl<'a> Head<'a> {
             }
         };
         let timestamp = rules.timestamp.unwrap_or(stamp.micros);
-        let adds_at_the_present = Cell::new(false);
-        Ok(Self {
-            key,
-            op,
-            condition,
-            timestamp,
-            rules,
-            has_generated_id,
-            adds_at_the_present,
-            key_field,
-        })
+        let op = op.unwrap_or(if is_partial && rules.op == Op::Set { Op::Merge } else { rules.op });
+        Ok(Self { key, op, condition, timestamp, rules, has_generated_id, key_field })
     }
 
     /// The fields that are data.
     #[inline]
     pub(crate) fn content<'r>(&self, record: &'r Record) -> impl Iterator<Item = Field<'r>> {
-        let control = [self.key_field, "__op__", "__if__", "__error__"];
+        let control = [self.key_field, "__op__", "__if__", "__error__", PARTIAL, OPTIONS];
         record.fields().filter(move |field| {
             !(field.key_bytes().starts_with(b"__") && control.contains(&field.key()))
         })
@@ -250,6 +275,13 @@ impl<'a> Head<'a> {
 /// Whether a record is the dead letter of a write that may have been applied.
 pub(super) fn is_in_doubt(record: &Record) -> bool {
     matches!(record.get("__error__"), Some(Value::Map(error)) if matches!(error.get("code"), Some(Value::Str("IN_DOUBT"))))
+}
+
+/// The key that a record gives, as text for a message.
+#[cold]
+pub(super) fn key_text(record: &Record, id: Option<&str>) -> Option<String> {
+    let key = [record.key(), id.and_then(|name| id_field(record, name))].into_iter().flatten();
+    key.map(id_in).find_map(Result::ok).map(|key| String::from_utf8_lossy(key.as_bytes()).into())
 }
 
 /// A top-level field, or a column named `family:qualifier`. A null counts as missing.

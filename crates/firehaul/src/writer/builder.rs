@@ -112,6 +112,7 @@ impl WriterBuilder {
 
     pub(crate) fn check(&self) -> Result<Qos, Error> {
         let store = self.database.store();
+        store.given_address().check_writable()?;
         store.model().check_rules(&self.rules)?;
         Ok(self.qos.build(&store.profile())?)
     }

@@ -56,7 +56,7 @@ impl Driver {
                     }
                     state.engine.flush();
                 }
-                let (store, now) = (&*self.shared.encoder.store, now());
+                let now = now();
                 let mut batches = Vec::new();
                 while let Some(batch) = state.engine.poll_batch(now) {
                     match self.repeats.withhold(&state.engine, batch, now + self.request_timeout) {
@@ -64,8 +64,9 @@ impl Driver {
                         None => batches.push(batch),
                     }
                 }
-                let assemble =
-                    |&batch| assemble(store, &state, batch, started, self.request_timeout);
+                let assemble = |&batch| {
+                    assemble(&self.shared.encoder, &state, batch, started, self.request_timeout)
+                };
                 let requests: Vec<_> = batches.iter().map(assemble).collect();
                 let ledger = self
                     .schedule
@@ -277,7 +278,7 @@ impl Driver {
     /// Says where a failure came from. It is given with its write's number.
     fn place(&self, failure: Failure, number: u64, origin: Origin) -> (u64, Failure) {
         let (encoder, place) = (&self.shared.encoder, origin.place(&self.inputs));
-        let defaults = (encoder.key_field, encoder.rules.op);
+        let defaults = (encoder.key_field, encoder.rules.clone());
         (number, Failure { index: record_of(number), place, defaults, ..failure })
     }
 }

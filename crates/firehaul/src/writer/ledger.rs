@@ -43,6 +43,10 @@ pub(crate) struct Ledger {
     pub(crate) in_doubt: u64,
     pub(crate) skipped: u64,
     pub(crate) retries: u64,
+    /// For a file's manifest: the pieces of wide rows that `written` leaves out, and whether a transform has
+    /// changed a key.
+    pub(crate) later_pieces: u64,
+    pub(crate) is_rekeyed: bool,
     /// How many of this run's [`Reservation`]s it accounts for.
     #[serde(skip)]
     pub(crate) reservations: u64,

@@ -7,11 +7,11 @@ use firehaul_qos::{BatchId, Safety, Verdict, Verdicts};
 use http::HeaderMap;
 
 use super::state::State;
-use crate::store::{Answer, Request, Store};
+use crate::store::{Answer, Encoder, Request, Store};
 use crate::write::Write;
 
 pub(super) fn assemble(
-    store: &dyn Store,
+    Encoder { store, rules, .. }: &Encoder,
     State { engine, running, .. }: &State,
     batch: BatchId,
     now: SystemTime,
@@ -37,7 +37,15 @@ pub(super) fn assemble(
         entries += 1;
     }
     let is_unsafe = writes().any(|queued| queued.write.safety == Safety::Unsafe);
-    Request { body: body.into(), entries, table, cookies, timeout, is_unsafe }
+    Request {
+        body: body.into(),
+        entries,
+        table,
+        cookies,
+        timeout,
+        is_unsafe,
+        given_time: rules.timestamp,
+    }
 }
 
 /// Sends a request. Until the service has answered for single writes, the target is not `vetted`: it may be
@@ -47,8 +55,15 @@ pub(super) async fn send(store: &dyn Store, request: Request, vetted: &AtomicBoo
     let probe = async || {
         let (mut body, table, cookies) = (Vec::new(), table.clone(), HeaderMap::new());
         store.begin_request(table.as_deref(), &mut body);
-        let empty =
-            Request { body: body.into(), entries: 0, table, cookies, timeout, is_unsafe: false };
+        let empty = Request {
+            body: body.into(),
+            entries: 0,
+            table,
+            cookies,
+            timeout,
+            is_unsafe: false,
+            given_time: None,
+        };
         match store.send(empty).await.reply.verdicts {
             Verdicts::All(
                 Verdict::Refused(cause)

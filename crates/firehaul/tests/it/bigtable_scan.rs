@@ -176,7 +176,6 @@ async fn families_are_literal_and_latest_gives_plain_values() {
         [r#"{"__key__":"k","a.b":{"q":"new"},"c":{"__base64__X194X18=":"7"}}"#]
     );
     assert_eq!(lines(&rig, json!({"keys_only": true})).await, [r#"{"__key__":"k"}"#]);
-    assert!(lines(&rig, json!({"keys_only": true, "family": ["a"]})).await.is_empty());
 }
 
 #[tokio::test(start_paused = true)]

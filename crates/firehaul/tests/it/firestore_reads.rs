@@ -29,7 +29,7 @@ use crate::support::{Log, ROOT, Rig, SECOND, qos};
 const DATABASE: &str = "projects/p/databases/(default)";
 
 fn reader(path: &str, settings: &Settings, qos: QosBuilder) -> Reader {
-    let address = format!("firestore://p/{path}").parse().unwrap();
+    let address = format!("firestore://p/{path}").trim_end_matches('/').parse().unwrap();
     Firestore::open_with(address, settings).unwrap().reader(&qos).unwrap()
 }
 

@@ -33,7 +33,7 @@ impl Rig {
     }
 
     pub(crate) fn at(&self, path: &str) -> Database {
-        open(&format!("firestore://p/{path}"), &self.settings())
+        open(format!("firestore://p/{path}").trim_end_matches('/'), &self.settings())
     }
 
     /// Scripts and logs the calls of one method.
@@ -183,9 +183,12 @@ async fn select_gives_only_those_fields_and_the_name() {
     let rig = Rig::start(Store::Firestore).await;
     rig.put("c", [record(r#"{"__name__":"x","a":{"b":1,"c":2},"a,b":3,"d-e":4,"f":5}"#)]).await;
     for (select, expected) in [
-        (json!(["a.b, `a,b`", "d-e"]), r#"{"__name__":"x","a":{"b":1},"a,b":3,"d-e":4}"#),
-        (json!(["a.b,a,__name__"]), r#"{"__name__":"x","a":{"b":1,"c":2}}"#),
-        (json!(["__name__"]), r#"{"__name__":"x"}"#),
+        (
+            json!(["a.b, `a,b`", "d-e"]),
+            r#"{"__name__":"x","a":{"b":1},"a,b":3,"d-e":4,"__partial__":true}"#,
+        ),
+        (json!(["a.b,a,__name__"]), r#"{"__name__":"x","a":{"b":1,"c":2},"__partial__":true}"#),
+        (json!(["__name__"]), r#"{"__name__":"x","__partial__":true}"#),
     ] {
         let scan = rig.select("c", json!({"select": select})).unwrap();
         assert_eq!(lines(&scan).await, [expected]);

@@ -93,7 +93,7 @@ async fn a_closure_gives_none_or_several_records_and_its_error_costs_one() {
         pipeline.into_file(FileTarget::new(&output), &Options::default(), &monitor).await.unwrap();
 
     assert_eq!((counts(summary), summary.skipped), ([7, 1, 0, 0], 4));
-    assert_eq!(failures.take(), ["not eight"]);
+    assert_eq!(failures.take(), [r#""8": not eight"#]);
     let expected = [1, 2, 2, 4, 5, 5, 7].map(|key| format!("{}\n", Store::Firestore.add(key, 1)));
     assert_eq!(fs::read_to_string(output).unwrap(), expected.concat());
 }

@@ -100,7 +100,7 @@ on_both_stores! {
         let rig = Rig::with(store, Config { latency: SECOND, ..Config::default() }).await;
         let writer = rig.writer();
         queue(&writer, [store.add("a", 1), store.set("b", 1)]).await;
-        sleep(SECOND / 2).await;
+        sleep(SECOND * store.calls_before_adding() + SECOND / 2).await;
         rig.sandbox.restart();
         assert_eq!(run(writer, []).await, [1, 0, 1, 0]);
         assert!(rig.sum("a") <= 1);

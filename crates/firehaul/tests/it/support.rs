@@ -55,6 +55,11 @@ impl Store {
     }
 
     /// Gives a key the value that [`Rig::value`] reads.
+    /// How many round trips come before a writer's first increment. A table's schema takes one.
+    pub(crate) fn calls_before_adding(self) -> u32 {
+        matches!(self, Self::Bigtable).into()
+    }
+
     pub(crate) fn set(self, key: impl ToString, value: impl ToString) -> Record {
         let (key, value) = (key.to_string(), value.to_string());
         record(match self {

@@ -181,7 +181,7 @@ on_both_stores! {
         let rig = Rig::with(store, Config { latency: SECOND, ..Config::default() }).await;
         let writer = rig.writer();
         queue(&writer, (0..30).flat_map(|n| [store.set(n % 3, n), store.add("sum", 1)])).await;
-        sleep(2500 * MILLISECOND).await;
+        sleep(SECOND * store.calls_before_adding() + 2500 * MILLISECOND).await;
         writer.abort();
         assert!(matches!(writer.close().await, Err(Error::Interrupted)));
         assert_eq!(rig.sum("sum"), 3);

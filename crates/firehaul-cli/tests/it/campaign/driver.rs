@@ -21,6 +21,10 @@ use crate::support::{Ended, Scene};
 pub(super) const PACE: &str = "--max-parallelism 2 --batch-max-count 8 --ramp-up off --request-timeout 1s \
                                --initial-backoff 2ms --throttle-duration 5ms";
 
+/// The same for a job that only reads.
+pub(super) const READ_PACE: &str =
+    "--max-parallelism 2 --request-timeout 1s --initial-backoff 2ms --throttle-duration 5ms";
+
 /// The most writes in flight at that pace.
 pub(super) const IN_FLIGHT: usize = 16;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::driver::{Job, Outcome, PACE};
+use super::driver::{Job, Outcome, READ_PACE};
 use super::files::{self, OUTPUTS};
 use super::plan::Traffic;
 use super::shape::{
@@ -54,7 +54,7 @@ fn an_export_has_each_record_once() {
 fn export(&Case(kind, format, selection, snapshots, filter): &Case, trial: &mut Trial) {
     let (scene, name) = (Scene::on_one_thread(), format!("out.{format}"));
     let command = || {
-        let flags = format!("{} {} --json {PACE}", selection.flags(), snapshots.flags());
+        let flags = format!("{} {} --json {READ_PACE}", selection.flags(), snapshots.flags());
         let mut command = scene.command(&format!("export {} {name} {flags}", kind.address()));
         command.args(filter.arguments(kind, kind));
         command

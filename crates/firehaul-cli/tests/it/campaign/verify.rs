@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::driver::{Job, PACE};
+use super::driver::{Job, READ_PACE};
 use super::plan::Traffic;
 use super::shape::{KINDS, Kind, Selection, Snapshots};
 use super::{Trial, campaign, files};
@@ -37,7 +37,7 @@ fn a_verify_tells_the_truth_about_each_key() {
 fn verify(&Case(first, kind, selection, snapshots): &Case, trial: &mut Trial) {
     let scene = Scene::on_one_thread();
     let name = if first == First::File { "in.jsonl" } else { kind.other_address() };
-    let flags = format!("{} {} --json {PACE}", selection.flags(), snapshots.flags());
+    let flags = format!("{} {} --json {READ_PACE}", selection.flags(), snapshots.flags());
     let command = || scene.command(&format!("verify {name} {} {flags}", kind.address()));
     let job = Job { snapshots, ..Job::new(&scene, &command, Traffic::Reads, kind) };
     let application = job.application(trial);

@@ -78,7 +78,11 @@ fn a_fresh_import_of_increments_is_refused_under_another_checkpoint() {
 fn a_fresh_delete_with_other_flags_does_not_replace_the_backup() {
     for_each(STOPS, |stop| {
         let delete = format!("delete {USERS} --yes --backup backup.jsonl");
-        assert_refused(&delete, &format!("{delete} --shallow --overwrite"), stop);
+        assert_refused(
+            &delete,
+            &format!("{delete} --shallow --overwrite --dead-letter other.jsonl"),
+            stop,
+        );
     });
 }
 

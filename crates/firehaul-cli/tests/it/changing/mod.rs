@@ -28,21 +28,27 @@ use crate::support::{Ended, Scene};
 const COPY: &str = "firestore://q/users";
 
 /// Small requests, one at a time, so that a stop finds work both done and left; and short waits.
-const PACE: &str = "--json --max-parallelism 1 --batch-max-count 10 --request-timeout 1s \
-                    --initial-backoff 5ms --throttle-duration 5ms";
+const PACE: &str =
+    "--json --max-parallelism 1 --request-timeout 1s --initial-backoff 5ms --throttle-duration 5ms";
 
 type Records = BTreeMap<String, Value>;
 
 impl Scene {
-    fn job(&self, arguments: &str) -> Command {
-        self.command(&format!("{arguments} {PACE}"))
+    pub(crate) fn job(&self, arguments: &str) -> Command {
+        let only_reads = ["export", "verify"].iter().any(|command| arguments.starts_with(command));
+        let is_conversion = only_reads && !arguments.contains("://");
+        self.command(&match (only_reads, is_conversion) {
+            (_, true) => format!("{arguments} --json"),
+            (true, _) => format!("{arguments} {PACE}"),
+            _ => format!("{arguments} {PACE} --batch-max-count 10"),
+        })
     }
 
     fn finish(&self, arguments: &str) -> Ended {
         Process::default().run(&mut self.job(arguments), |_| {})
     }
 
-    fn resume(&self, arguments: &str) -> Ended {
+    pub(crate) fn resume(&self, arguments: &str) -> Ended {
         self.finish(&format!("{arguments} --resume"))
     }
 
@@ -80,7 +86,10 @@ fn assert_same(found: &Records, expected: &Records) {
 }
 
 /// Runs the cases side by side, since most of their time goes in waiting. Each thread has its case as its name.
-fn for_each<Case: Debug + Send>(cases: impl IntoIterator<Item = Case>, test: impl Fn(Case) + Sync) {
+pub(crate) fn for_each<Case: Debug + Send>(
+    cases: impl IntoIterator<Item = Case>,
+    test: impl Fn(Case) + Sync,
+) {
     std::thread::scope(|scope| {
         for case in cases {
             let thread = std::thread::Builder::new().name(format!("{case:?}"));

@@ -34,6 +34,12 @@ fn a_declared_int_is_stored_as_eight_bytes() {
 }
 
 #[test]
+fn a_declared_double_is_stored_as_eight_bytes() {
+    let row = rows("__key__,a:x\nk,1.5\n", "--types a:x=double");
+    assert_eq!(row, "{\"__key__\":\"k\",\"a\":{\"x\":{\"__bytes__\":\"P/gAAAAAAAA=\"}}}\n");
+}
+
+#[test]
 fn half_of_a_cbt_header_is_explained() {
     let scene = Scene::new();
     scene.import_csv(",p,q\nk,1,2\n", TABLE, "").exits(1).says("give --family");

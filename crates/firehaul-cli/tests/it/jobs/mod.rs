@@ -19,19 +19,19 @@ impl Scene {
     }
 
     /// What an export with these arguments gives, in order.
-    fn exported(&self, arguments: &str) -> Vec<Value> {
+    pub(crate) fn exported(&self, arguments: &str) -> Vec<Value> {
         let lines = self.run(&format!("export {arguments} --max-parallelism 1")).exits(0).stdout;
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    fn names(&self, address: &str) -> Vec<String> {
+    pub(crate) fn names(&self, address: &str) -> Vec<String> {
         self.exported(address)
             .iter()
             .map(|record| record["__name__"].as_str().unwrap().into())
             .collect()
     }
 
-    fn with_jq(&self, arguments: &str, filter: &str) -> Ended {
+    pub(crate) fn with_jq(&self, arguments: &str, filter: &str) -> Ended {
         run(self.command(arguments).args(["--jq", filter]))
     }
 
@@ -70,6 +70,6 @@ impl Scene {
     }
 }
 
-fn named(names: &[&str]) -> Vec<Value> {
+pub(crate) fn named(names: &[&str]) -> Vec<Value> {
     names.iter().map(|name| json!({"__name__": name, "n": 1})).collect()
 }

@@ -65,7 +65,7 @@ fn with_no_file_the_token_comes_from_the_metadata_server() {
 #[test]
 fn with_no_file_the_project_comes_from_the_metadata_server_too() {
     let cloud = with_records(USERS, 1);
-    let mut command = cloud.import("in firestore:///users");
+    let mut command = cloud.import("in firestore://-/users");
     for variable in ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"] {
         command.env_remove(variable);
     }

@@ -198,7 +198,7 @@ fn a_failed_upload_leaves_nothing_in_the_bucket_and_resumes_without_reading_agai
     assert!(storage.names().is_empty() && storage.bucket().uploads.is_empty());
     storage.scene.sandbox.intercept(|_| panic!("the store was read again"));
     assert_eq!(storage.run(&format!("{command} --resume")).exits(0).counts(), [1000, 0, 0, 0]);
-    assert_eq!(storage.names(), ["out.json"]);
+    assert_eq!(storage.names(), ["out.json", "out.json.firehaul-manifest"]);
     assert_eq!(
         serde_json::from_str::<Vec<serde_json::Value>>(&storage.text("out.json")).unwrap().len(),
         1000
@@ -231,7 +231,7 @@ fn signed_in() -> (Cloud, Command, Arc<Mutex<Bucket>>) {
 fn requests_carry_the_same_credentials_as_the_stores_and_an_echo_of_them_is_not_shown() {
     let (_cloud, mut command, bucket) = signed_in();
     assert_eq!(run(&mut command).exits(0).stdout, records(USERS, 1));
-    assert_eq!(bucket.lock().unwrap().tokens, vec![Some("Bearer s3cr3t-1".to_owned()); 2]);
+    assert_eq!(bucket.lock().unwrap().tokens, vec![Some("Bearer s3cr3t-1".to_owned()); 3]);
     bucket.lock().unwrap().script =
         Some(Box::new(|request, _| (request.method == "GET").then_some(401)));
     run(&mut command).exits(1).says("[token]").never_says(SECRET);
@@ -265,4 +265,22 @@ fn missing_credentials_or_an_untrusted_certificate_stop_the_job_and_nothing_is_s
     command.env("SSL_CERT_FILE", "storage.pem").env_remove("GOOGLE_APPLICATION_CREDENTIALS");
     run(&mut command).exits(1).says("gcloud auth application-default login");
     assert!(bucket.lock().unwrap().tokens.is_empty());
+}
+
+#[test]
+fn a_manifest_goes_to_the_bucket_with_its_file_and_is_heeded_there() {
+    let storage = Storage::new();
+    storage.scene.import(records(USERS, 3), USERS, "").exits(0);
+    for (output, project) in [("users.jsonl.zst", "q"), ("all/", "r")] {
+        storage.run(&format!("export {USERS} gs://b/{output}")).exits(0);
+        storage.run(&format!("import gs://b/{output} firestore://{project}")).exits(0);
+        storage.run(&format!("verify {USERS} firestore://{project}/users")).exits(0);
+    }
+    let before = storage.bucket().objects["users.jsonl.zst"].clone();
+    storage
+        .run("export firestore://p/usres gs://b/users.jsonl.zst --overwrite")
+        .exits(1)
+        .says("is kept");
+    assert_eq!(storage.bucket().objects["users.jsonl.zst"], before);
+    storage.run(&format!("export {USERS} gs://b/all/ --overwrite")).exits(2).says("not empty");
 }

@@ -1,13 +1,16 @@
 //! Each column's type, from the flags and from what the first pass saw.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use super::evidence::{Evidence, Example};
 use super::header::Header;
+use super::hints::TYPES;
 use super::{DateOrder, Decimal, REST, Sheet, Type};
 use crate::format::{malformed, misused};
 use crate::message::Quoted;
 use crate::message::{Message, message, option};
+use crate::record::PARTIAL;
 
 /// How many columns a message lists.
 const MAX_LISTED: usize = 200;
@@ -15,14 +18,19 @@ const MAX_LISTED: usize = 200;
 /// A column during the first pass.
 pub(super) struct Draft {
     pub(super) name: String,
-    declared: Option<Type>,
+    pub(super) declared: Option<Type>,
+    is_given: bool,
     /// Absent where the cells can decide nothing.
     pub(super) evidence: Option<Evidence>,
+    /// In a file with hints, how many cells have each type.
+    pub(super) kinds: BTreeMap<Type, u64>,
 }
 
 pub(super) struct Column {
     pub(super) name: String,
     pub(super) kind: Type,
+    /// Whether an option gives the type, which then overrules any hint.
+    pub(super) is_given: bool,
     pub(super) decimal: Decimal,
     pub(super) order: DateOrder,
     /// Whether the cell is the record's key, and its value might not spell it.
@@ -46,14 +54,16 @@ pub(super) fn declare(sheet: &Sheet, header: &Header) -> io::Result<Vec<Draft>> 
         return Err(missing("id", id));
     }
     let draft = |name: &String| {
-        let declared = types.iter().rfind(|(own, _)| own == name).map(|&(_, kind)| kind);
-        let declared = declared.or(match name.as_str() {
+        let given = types.iter().rfind(|(own, _)| own == name).map(|&(_, kind)| kind);
+        let declared = given.or(match name.as_str() {
             REST | "__if__" => Some(Type::Json),
-            "" | "__name__" | "__key__" | "__op__" => Some(Type::String),
+            PARTIAL => Some(Type::Bool),
+            "" | TYPES | "__name__" | "__key__" | "__op__" => Some(Type::String),
             _ => (!sheet.destination().has_types).then_some(Type::String),
         });
         let is_open = matches!(declared, None | Some(Type::Int | Type::Double | Type::Timestamp));
-        Draft { name: name.clone(), declared, evidence: is_open.then(Evidence::default) }
+        let (is_given, evidence) = (given.is_some(), is_open.then(Evidence::default));
+        Draft { name: name.clone(), declared, is_given, evidence, kinds: BTreeMap::new() }
     };
     Ok(header.names.iter().map(draft).collect())
 }
@@ -67,12 +77,18 @@ pub(super) fn settle(
     let marks = Marks::of(sheet, header, &drafts);
     let has_key_column = header.names.iter().any(|name| name == sheet.destination().key_field);
     let (mut columns, mut remarks) = (Vec::new(), Vec::new());
-    for Draft { name, declared, evidence } in drafts {
+    for Draft { name, declared, is_given, evidence, kinds } in drafts {
+        let commonest = kinds
+            .into_iter()
+            .max_by_key(|&(kind, count)| (count, kind == Type::String))
+            .map(|(kind, _)| kind);
+        let declared = declared.or(commonest);
         let is_key = sheet.source.rules.id.as_ref() == Some(&name);
         let mut column = Column {
             name,
             kind: declared.unwrap_or(Type::String),
-            decimal: Decimal::Point,
+            is_given,
+            decimal: marks.given.unwrap_or(Decimal::Point),
             order: DateOrder::Dmy,
             needs_key: is_key
                 && !has_key_column
@@ -92,7 +108,7 @@ pub(super) fn settle(
             .extend(remark.map(|remark: Message| message!("{} {}", Quoted(&column.name), remark)));
         columns.push(column);
     }
-    let shown = columns.iter().filter(|column| !column.name.is_empty() && column.name != REST);
+    let shown = columns.iter().filter(|column| !["", REST, TYPES].contains(&&*column.name));
     let types = list(shown.map(|column| format!("{}={}", column.label(), column.kind)));
     sheet.source.note(format!("types {types}"));
     remarks.into_iter().take(MAX_LISTED).for_each(|remark| sheet.source.note(remark));

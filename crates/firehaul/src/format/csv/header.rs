@@ -185,7 +185,8 @@ impl Header {
             if options.skip_rows.is_none() {
                 refuse_data_as_names(top)?;
             }
-            let names = top.cells.iter().map(|name| name.trim().into()).collect();
+            let names =
+                top.cells.iter().map(|name| options.unguarded(name.trim()).into()).collect();
             Self { dialect, names, line: Some(top.number), first_row: top.next }
         };
         header.fit_to(below);

@@ -5,10 +5,14 @@
 
 mod columns;
 mod evidence;
+mod guard;
 mod header;
+mod hints;
 mod number;
 mod options;
 mod rows;
+mod spelling;
+mod survey;
 mod table;
 mod time;
 mod write;
@@ -21,9 +25,10 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use self::header::Header;
+use self::hints::Hints;
 use self::options::Type;
 pub use self::options::{CsvOptions, DateOrder, Decimal, Totals};
-use self::rows::{Cutter, Dialect, Row, Rows};
+use self::rows::{Cutter, Dialect, Rows};
 use self::table::Table;
 pub(super) use self::write::write;
 use super::{Block, Blocks, Destination, InputFile, Stream, malformed, misused};
@@ -41,8 +46,10 @@ pub(super) fn read(source: InputFile, usual: u8) -> io::Result<Blocks> {
         return Ok(Box::new(std::iter::empty()));
     };
     let mut columns = columns::declare(&sheet, &header)?;
-    let end = survey(&sheet, &header, &mut columns)?;
-    let table = Arc::new(Table::new(&sheet, columns::settle(&sheet, &header, columns)?, zone));
+    let hints = Hints::of(&header.names);
+    let end = survey::survey(&sheet, &header, hints.as_ref(), &mut columns)?;
+    let columns = columns::settle(&sheet, &header, columns)?;
+    let table = Arc::new(Table::new(&sheet, columns, hints, zone));
     let input = sheet.source.tracked(sheet.rewound()?, sheet.file.metadata()?.len());
     let runs = sheet.body(input, &header);
     Ok(Box::new(runs.map(move |rows| {
@@ -109,50 +116,11 @@ impl Sheet {
     }
 }
 
-/// The first pass. Gives the line at which the records end.
-fn survey(sheet: &Sheet, header: &Header, columns: &mut [columns::Draft]) -> io::Result<u64> {
-    let mut runs = sheet.body(sheet.rewound()?, header).peekable();
-    let (options, mut has_earlier_total) = (sheet.options(), false);
-    while let Some(rows) = runs.next().transpose()? {
-        let last = runs.peek().is_none().then(|| rows.iter().len() - 1);
-        for (index, row) in rows.iter().enumerate() {
-            let line = row.lines.start;
-            // Where several rows start so, "Total" is a value like any other.
-            let is_total = says_total(&row) && !std::mem::replace(&mut has_earlier_total, true);
-            match options.totals {
-                _ if !is_total || Some(index) != last => {}
-                Some(Totals::Keep) => {}
-                Some(Totals::Skip) => return Ok(line),
-                None => {
-                    let [skip, keep] = ["skip", "keep"].map(|what| option("totals").set_to(what));
-                    let cause = message!(
-                        "the last row looks like totals; give {} to leave it out, or {}",
-                        skip,
-                        keep
-                    );
-                    return Err(fault(line, cause));
-                }
-            }
-            let Ok(cells) = table::cells(&row, columns.len()) else { continue };
-            for (place, (cell, column)) in cells.zip(&mut *columns).enumerate() {
-                match &mut column.evidence {
-                    _ if column.name.is_empty() && !cell.trim_ascii().is_empty() => {
-                        return Err(header.unnamed(place, line, cell));
-                    }
-                    Some(evidence) if !options.is_null(cell) => evidence.add(line, cell),
-                    _ => {}
-                }
-            }
-        }
-    }
-    Ok(u64::MAX)
-}
-
-fn says_total(row: &Row<'_>) -> bool {
-    let first = row.bytes().next().unwrap_or_default().trim_ascii();
-    let label = first.strip_suffix(b":").unwrap_or(first);
-    let labels = ["total", "totals", "grand total", "sum"];
-    row.width() > 1 && labels.iter().any(|known| label.eq_ignore_ascii_case(known.as_bytes()))
+fn says_total(cell: &[u8]) -> bool {
+    let label = cell.trim_ascii().strip_suffix(b":").unwrap_or(cell.trim_ascii());
+    ["total", "totals", "grand total", "sum"]
+        .iter()
+        .any(|known| label.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 fn fault(line: u64, cause: impl Into<Message>) -> io::Error {

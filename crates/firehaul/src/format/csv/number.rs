@@ -101,6 +101,29 @@ impl<'a> Number<'a> {
             || written.len() <= 64 && matches(format!("{value:.*e}", written.len() - 1))
     }
 
+    /// Whether a spreadsheet may show `exact` as this: the same value, or one that is rounded to fit its cell.
+    pub(super) fn is_display_of(&self, exact: &Self) -> bool {
+        /// A spreadsheet keeps this many digits, and shows at least the second number unless it uses an exponent.
+        const KEPT: usize = f64::DIGITS as usize;
+        const SHOWN: usize = 9;
+        let (Some(value), Some(exact_value)) = (self.double(), exact.double()) else {
+            return false;
+        };
+        let digits = match self.significant_digits() {
+            digits if digits > KEPT => return false,
+            _ if self.is_whole() => KEPT,
+            digits if self.exponent.is_empty() => digits.max(SHOWN),
+            digits => digits,
+        };
+        let unit = 10f64.powf(exact_value.abs().log10().floor() + 1.0 - digits as f64);
+        value == exact_value
+            || exact.significant_digits() > digits && (value - exact_value).abs() < unit
+    }
+
+    fn significant_digits(&self) -> usize {
+        [&self.whole, self.fraction].concat().trim_matches('0').len()
+    }
+
     /// Whether its groups could as well be those of a phone number or an IP address.
     pub(super) fn may_be_a_code(&self) -> bool {
         self.is_whole() && (self.cell.contains(' ') || self.cell.matches('.').count() > 1)

@@ -1,11 +1,13 @@
 //! The flags for CSV and TSV.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
+use super::guard::unguard;
 use crate::message::{Message, message, option};
 
 /// How CSV and TSV are read and written. What is left unset is found from the file.
@@ -47,7 +49,7 @@ pub struct CsvOptions {
     /// Read quotes as plain text
     #[cfg_attr(feature = "clap", arg(long))]
     pub no_quotes: bool,
-    /// Write text that a spreadsheet would run as a formula as it is, with no ' before it
+    /// Put no ' before text that a spreadsheet would run as a formula, and take none off
     #[cfg_attr(feature = "clap", arg(long))]
     pub raw: bool,
 }
@@ -70,6 +72,44 @@ impl CsvOptions {
             no_quotes: self.no_quotes || other.no_quotes,
             raw: self.raw || other.raw,
         }
+    }
+
+    /// Those that bear on an output.
+    pub(crate) fn for_writing(&self) -> Self {
+        let Self { delimiter, decimal, raw, mut null, .. } = self.clone();
+        null.truncate(1);
+        Self { delimiter, decimal, raw, null, ..Self::default() }
+    }
+
+    pub(crate) fn check_for_writing(&self) -> Result<(), Message> {
+        let given = [
+            ("types", !self.types.is_empty()),
+            ("date_order", self.date_order.is_some()),
+            ("time_zone", self.time_zone.is_some()),
+            ("skip_rows", self.skip_rows.is_some()),
+            ("header", !self.header.is_empty()),
+            ("totals", self.totals.is_some()),
+            ("encoding", self.encoding.is_some()),
+            ("no_quotes", self.no_quotes),
+        ];
+        match given.into_iter().find(|(_, is_given)| *is_given) {
+            Some((name, _)) => Err(message!(
+                "{} is for reading CSV and TSV, and would have no effect on the output; leave it out, or change \
+                 the values with {}",
+                option(name),
+                option("jq")
+            )),
+            None if self.null.len() > 1 => {
+                Err(message!("an output has only one {}", option("null")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A cell or a name without the guard that an export may have put on it.
+    #[inline]
+    pub(super) fn unguarded<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        if self.raw || !text.contains('\'') { text.into() } else { unguard(text) }
     }
 
     pub(crate) fn delimiter(&self) -> Result<Option<u8>, Message> {
@@ -169,7 +209,7 @@ pub enum Totals {
     Keep,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Type {
     #[serde(alias = "text", alias = "str")]

@@ -76,6 +76,11 @@ impl Rows {
         }
     }
 
+    /// Whether any cell holds a `'`.
+    pub(super) fn may_be_guarded(&self) -> bool {
+        memchr(b'\'', &self.text).is_some()
+    }
+
     pub(super) fn keep_above(&mut self, line: u64) {
         self.places.retain(|place| place.lines.start < line);
     }

@@ -8,20 +8,33 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use jiff::tz::TimeZone;
 
 use super::columns::Column;
+use super::hints::{Hint, Hints, TYPES, shown};
 use super::number::{Number, boolean, non_finite, plain_int};
 use super::rows::{Row, Rows};
+use super::spelling::{apparent_type, spell};
 use super::time::{Local, instant};
 use super::{CsvOptions, Decimal, REST, Sheet, Type};
 use crate::format::{Block, Destination, Unparsed, misused};
 use crate::message::Quoted;
 use crate::message::{Message, message, option};
-use crate::record::{Invalid, Record, Value};
+use crate::record::{Invalid, PARTIAL, Record, Value};
 
 pub(super) struct Table {
     columns: Vec<Column>,
+    hints: Option<Hints>,
+    /// Whether the hints are of any use. Those of documents are not, to a store that keeps only bytes.
+    follows_hints: bool,
     options: CsvOptions,
     zone: TimeZone,
     destination: Destination,
+}
+
+/// What one row after another is parsed into.
+#[derive(Default)]
+struct Scratch {
+    record: Record,
+    json: Record,
+    hints: Record,
 }
 
 /// A row's cells, or why it is no record.
@@ -54,9 +67,17 @@ pub(super) fn cells<'a>(
 }
 
 impl Table {
-    pub(super) fn new(sheet: &Sheet, columns: Vec<Column>, zone: TimeZone) -> Self {
+    pub(super) fn new(
+        sheet: &Sheet,
+        columns: Vec<Column>,
+        hints: Option<Hints>,
+        zone: TimeZone,
+    ) -> Self {
+        let Destination { has_types, key_field, .. } = *sheet.destination();
         Self {
+            follows_hints: has_types || columns.iter().any(|column| column.name == key_field),
             columns,
+            hints,
             options: sheet.options().clone(),
             zone,
             destination: sheet.destination().clone(),
@@ -74,30 +95,90 @@ impl Table {
         })
     }
 
-    fn fill(&self, row: &Row<'_>, record: &mut Record, json: &mut Record) -> Result<(), Message> {
+    fn fill(
+        &self,
+        row: &Row<'_>,
+        may_be_guarded: bool,
+        scratch: &mut Scratch,
+    ) -> Result<(), Message> {
+        let Scratch { record, json, hints } = scratch;
         record.clear();
-        for (cell, column) in cells(row, self.columns.len())?.zip(&self.columns) {
-            let name = column.name.as_str();
-            let text = if column.kind == Type::String { cell } else { cell.trim_ascii() };
-            if self.options.is_null(text) || name.is_empty() {
-                if self.destination.has_types && !name.is_empty() && name != REST {
-                    record.push(name, Value::Null);
+        let unguarded =
+            |cell| if may_be_guarded { self.options.unguarded(cell) } else { cell.into() };
+        let cells = || cells(row, self.columns.len());
+        let Some(reader) = self.hints.as_ref().filter(|_| self.follows_hints) else {
+            return cells()?.zip(&self.columns).try_for_each(|(cell, column)| {
+                self.add(column, column.kind, &unguarded(cell), record, json)
+            });
+        };
+        let hints =
+            reader.read(&unguarded(cells()?.nth(reader.place).unwrap_or_default()), hints)?;
+        for ((cell, column), hint) in cells()?.map(unguarded).zip(&self.columns).zip(hints) {
+            match (hint, hint.and_then(|hint| hint.unedited(&cell, &self.options))) {
+                (Some(Hint::Missing), _) if cell.is_empty() => {}
+                (_, Some((was, _))) if !column.is_given => record.push(&column.name, was.value()),
+                (_, Some((was, _))) => {
+                    self.add(column, column.kind, &spell(shown(was), &self.options), record, json)?
                 }
-                continue;
-            }
-            if column.needs_key {
-                if cell.contains('/') && self.destination.path.is_some() {
-                    return Err(message!("the key {} holds a `/`, which no id can", Quoted(cell)));
+                (_, None) => {
+                    self.add(column, self.kind(column, &cell, hint, json), &cell, record, json)?
                 }
-                record.push(self.destination.key_field, cell);
             }
-            if column.kind == Type::String {
-                record.push(name, cell);
-            } else if let Err(expected) = self.push(column, text, record, json) {
-                record.push(name, cell);
-                let cause = message!("holds {}, which is not {}", Quoted(cell), expected);
-                record.mark_invalid(|record| record.last().invalid(cause));
+        }
+        Ok(())
+    }
+
+    /// The type of a cell in a file with hints. With none of its own, it has its column's if that fits.
+    fn kind(&self, column: &Column, cell: &str, hint: Option<Hint<'_>>, json: &mut Record) -> Type {
+        let hinted = hint.and_then(Hint::kind).filter(|_| !column.is_given);
+        let apparent = || apparent_type(cell);
+        match hinted.unwrap_or(column.kind) {
+            kind if column.is_given || kind == Type::String => kind,
+            Type::Json if hinted.is_some() => Type::Json,
+            _ if !self.destination.has_types => column.kind,
+            Type::Int if apparent() == Type::Double => Type::Double,
+            kind if hinted.is_some() || apparent() == kind => kind,
+            kind => {
+                let fits =
+                    self.push(column, kind, cell.trim_ascii(), &mut Record::new(), json).is_ok();
+                if fits || column.name == REST { kind } else { apparent() }
             }
+        }
+    }
+
+    #[inline]
+    fn add(
+        &self,
+        column: &Column,
+        kind: Type,
+        cell: &str,
+        record: &mut Record,
+        json: &mut Record,
+    ) -> Result<(), Message> {
+        let name = column.name.as_str();
+        let text = if kind == Type::String { cell } else { cell.trim_ascii() };
+        if self.options.is_null(text) || name.is_empty() || name == TYPES {
+            match name {
+                "" | REST | TYPES => {}
+                // A row that is added to a file of partial records has only their columns, too.
+                PARTIAL => record.push(name, true),
+                _ if self.destination.has_types => record.push(name, Value::Null),
+                _ => {}
+            }
+            return Ok(());
+        }
+        if column.needs_key {
+            if cell.contains('/') && self.destination.path.is_some() {
+                return Err(message!("the key {} holds a `/`, which no id can", Quoted(cell)));
+            }
+            record.push(self.destination.key_field, cell);
+        }
+        if kind == Type::String {
+            record.push(name, cell);
+        } else if let Err(expected) = self.push(column, kind, text, record, json) {
+            record.push(name, cell);
+            let cause = message!("holds {}, which is not {}", Quoted(cell), expected);
+            record.mark_invalid(|record| record.last().invalid(cause));
         }
         Ok(())
     }
@@ -107,12 +188,13 @@ impl Table {
     fn push(
         &self,
         column: &Column,
+        kind: Type,
         cell: &str,
         record: &mut Record,
         json: &mut Record,
     ) -> Result<(), Message> {
         let (name, number) = (column.name.as_str(), || Number::read(cell, column.decimal));
-        match column.kind {
+        match kind {
             Type::String => record.push(name, cell),
             Type::Int => {
                 let value = plain_int(cell).or_else(|| number()?.int());
@@ -128,10 +210,11 @@ impl Table {
             Type::Double => {
                 let value = number().map_or_else(|| non_finite(cell), |number| number.double());
                 let example = if column.decimal == Decimal::Point { "1,234.5" } else { "1.234,5" };
-                record.push(
-                    name,
-                    value.ok_or_else(|| expected(&format!("a number like {example}")))?,
-                );
+                let value = value.ok_or_else(|| expected(&format!("a number like {example}")))?;
+                match self.destination.has_types {
+                    true => record.push(name, value),
+                    false => record.push(name, &value.to_be_bytes()[..]),
+                }
             }
             Type::Bool => {
                 let value = boolean(cell).or_else(|| match cell.to_ascii_lowercase().as_str() {
@@ -191,13 +274,15 @@ impl Block for (Arc<Table>, Rows) {
     }
 
     fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
-        let ((table, rows), mut record, mut json) = (self, Record::new(), Record::new());
+        let ((table, rows), mut scratch) = (self, Scratch::default());
+        let may_be_guarded = rows.may_be_guarded();
         let may_repeat = table.columns.iter().any(|column| column.name == REST);
         for row in rows.iter() {
-            let filled = table.fill(&row, &mut record, &mut json).map_err(Invalid::new);
+            let filled = table.fill(&row, may_be_guarded, &mut scratch).map_err(Invalid::new);
+            let record = &scratch.record;
             let filled = filled.and_then(|()| {
                 let repeated = may_repeat.then(|| record.fields().repeated()).flatten();
-                repeated.map_or(Ok(&record), |field| Err(field.invalid("is given twice; keep one")))
+                repeated.map_or(Ok(record), |field| Err(field.invalid("is given twice; keep one")))
             });
             each(row.lines.start, filled.map_err(|cause| Unparsed { text: row.raw.into(), cause }));
         }

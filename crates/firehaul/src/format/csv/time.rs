@@ -62,14 +62,25 @@ impl<'a> Local<'a> {
         day_first.or(month_first).map(|_| Self { day_first, month_first, clock })
     }
 
+    /// Whether a spreadsheet may show `exact`, which has only one reading, as this.
+    pub(super) fn is_display_of(&self, exact: &Self) -> bool {
+        exact.day_first == exact.month_first
+            && [self.day_first, self.month_first].contains(&exact.day_first)
+            && self.time().is_some_and(|time| Some(time) == exact.time())
+    }
+
+    fn time(&self) -> Option<Time> {
+        match self.clock {
+            "" => Some(Time::midnight()),
+            clock => CLOCKS.iter().find_map(|format| Time::strptime(format, clock).ok()),
+        }
+    }
+
     /// `None` also for a time that the zone's clocks skipped or showed twice.
     pub(super) fn resolve(&self, order: DateOrder, zone: &TimeZone) -> Option<Timestamp> {
         const EPOCH: DateTime = jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0);
         let date = if order == DateOrder::Dmy { self.day_first } else { self.month_first }?;
-        let clock = match self.clock {
-            "" => Time::midnight(),
-            clock => CLOCKS.iter().find_map(|format| Time::strptime(format, clock).ok())?,
-        };
+        let clock = self.time()?;
         let local = date.to_datetime(clock);
         let AmbiguousOffset::Unambiguous { offset } = zone.to_ambiguous_timestamp(local).offset()
         else {

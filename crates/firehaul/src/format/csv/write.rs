@@ -1,15 +1,17 @@
-//! Records as rows. The first walk finds the columns, and the second fills them.
+//! Records as rows. The first walk finds the columns and whether they need hints, and the second fills them.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
 
-use super::number::Number;
-use super::{CsvOptions, Decimal, REST};
+use super::guard::guard;
+use super::hints::{Hint, OTHERS, TYPES, shown};
+use super::spelling::{apparent_type, may_be_respelled, spell, type_of};
+use super::time::is_lossless_instant;
+use super::{CsvOptions, REST, Type, says_total};
 use crate::format::{Spool, misused};
 use crate::message::{message, option};
-use crate::record::json::write_value;
 use crate::record::{Field, Record, Value};
 
 /// Fields past these go in one last column, so that keys such as user ids cannot widen the table without end.
@@ -24,158 +26,250 @@ pub(in crate::format) fn write(
 ) -> io::Result<()> {
     let options = &spool.options.csv;
     let delimiter = options.delimiter().map_err(misused)?.unwrap_or(usual);
-    let columns = Columns::of(spool)?;
-    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(output);
-    let mut cells = Cells { options, guarded: 0 };
-    let mut row = vec![Vec::new(); columns.names.len()];
-    if row.is_empty() {
-        return Ok(());
-    }
-    row.iter_mut().zip(&columns.names).for_each(|(cell, name)| cells.text(name, cell));
-    writer.write_record(&row).map_err(cause)?;
-    let mut rest = Record::new();
+    let layout = Layout::of(spool)?;
+    let mut line = Line { bytes: Vec::new(), delimiter, guards: !options.raw, guarded: 0 };
+    let extra = [(REST, layout.has_rest), (TYPES, layout.has_hints)].into_iter();
+    let extra = extra.filter_map(|(name, is_needed)| is_needed.then_some(name));
+    layout.columns.iter().map(|column| &*column.name).chain(extra).for_each(|name| line.text(name));
+    line.end(output)?;
+    let (mut rest, mut hints) = (Record::new(), Record::new());
     spool.for_each(|record| {
-        row.iter_mut().for_each(Vec::clear);
+        let mut cells = vec![None; layout.columns.len()];
         rest.clear();
-        flatten(record, |name, field| match columns.places.get(name) {
-            Some(&place) if row[place].is_empty() => cells.value(field, &mut row[place]),
-            Some(_) => {}
-            None => rest.push(name, field.value()),
+        flatten(record, |name, cell| match layout.places.get(name) {
+            Some(&place) if cells[place].is_none() => cells[place] = Some(cell),
+            _ => rest.push(name, cell.field.value()),
         });
-        if let Some(last) = row.last_mut().filter(|_| !rest.fields().is_empty()) {
-            rest.write_json(last);
+        for cell in &cells {
+            match cell.map(|cell| cell.shown) {
+                Some(field) if field.value().as_f64().is_some() => {
+                    line.plain(&spell(field, options))
+                }
+                field => line.text(&field.map_or("".into(), |field| spell(field, options))),
+            }
         }
-        writer.write_record(&row).map_err(cause)
+        if layout.has_rest {
+            line.object(&rest);
+        }
+        if layout.has_hints {
+            layout.fill_hints(&cells, is_row(record), options, &mut hints);
+            line.object(&hints);
+        }
+        line.end(output)
     })?;
-    writer.flush()?;
-    if columns.has_rest {
+    if layout.has_rest {
         spool.note(format!("The fields that got no column are in {REST}, as JSON"));
     }
-    if cells.guarded > 0 {
+    if line.guarded > 0 {
         spool.note(message!(
-            "Cells that a spreadsheet would run as formulas now start with ' ({} in all); {} leaves them as they are",
-            cells.guarded,
+            "Cells that a spreadsheet would run as formulas got a ' ({} in all), which an import takes off; {} \
+             leaves them as they are",
+            line.guarded,
             option("raw").on()
         ));
     }
     Ok(())
 }
 
-/// The library's own conversion would hide a closed pipe.
-fn cause(error: csv::Error) -> io::Error {
-    match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    }
+/// A document's top-level field, or a row's column.
+#[derive(Clone, Copy)]
+struct Cell<'r> {
+    field: Field<'r>,
+    shown: Field<'r>,
+    has_versions: bool,
+    /// Whether it is read as text whatever it looks like, as a key and all of a row are.
+    is_text: bool,
 }
 
-/// The key, and then the names in the order in which they first appear.
-#[derive(Default)]
-struct Columns {
-    names: Vec<String>,
-    places: HashMap<String, usize>,
-    has_rest: bool,
+fn is_row(record: &Record) -> bool {
+    record.fields().named("__key__").is_some()
 }
 
-impl Columns {
-    fn of(spool: &Spool) -> io::Result<Self> {
-        let mut columns = Self::default();
-        spool.for_each(|record| {
-            flatten(record, |name, _| columns.add(name));
-            Ok(())
-        })?;
-        columns.names.extend(columns.has_rest.then(|| REST.into()));
-        Ok(columns)
-    }
-
-    fn add(&mut self, name: &str) {
-        if self.places.contains_key(name) {
-            return;
-        }
-        // A header is read back without the spaces around it.
-        let is_fit = (1..=MAX_NAME_BYTES).contains(&name.len()) && name.trim() == name;
-        if is_fit && name != REST && self.names.len() < MAX_COLUMNS {
-            self.places.insert(name.into(), self.names.len());
-            self.names.push(name.into());
-        } else {
-            self.has_rest = true;
-        }
-    }
-}
-
-/// Gives a document's top-level fields, or the newest value in each `family:qualifier` of a row.
-fn flatten<'r>(record: &'r Record, mut each: impl FnMut(&str, Field<'r>)) {
-    let is_row = record.fields().named("__key__").is_some();
-    let mut name = String::new();
+fn flatten<'r>(record: &'r Record, mut each: impl FnMut(&str, Cell<'r>)) {
+    let (is_row, mut name) = (is_row(record), String::new());
     for field in record.fields() {
         match field.value() {
             Value::Map(columns) if is_row && !field.key().starts_with("__") => {
                 for column in columns {
                     name.clear();
                     name.extend([field.key(), ":", column.key()]);
-                    each(&name, newest(column).unwrap_or(column));
+                    let has_versions = matches!(column.value(), Value::Array(_));
+                    each(
+                        &name,
+                        Cell { field: column, shown: shown(column), has_versions, is_text: true },
+                    );
                 }
             }
-            _ => each(field.key(), field),
+            _ => {
+                let is_text = is_row || field.key() == "__name__";
+                each(field.key(), Cell { field, shown: field, has_versions: false, is_text });
+            }
         }
     }
 }
 
-fn newest(column: Field<'_>) -> Option<Field<'_>> {
-    let Value::Array(mut versions) = column.value() else { return None };
-    let Value::Map(version) = versions.next()?.value() else { return None };
-    version.named("value")
+impl<'r> Cell<'r> {
+    /// The hint that it needs even among cells of its own type.
+    fn hint(self, column: &str, options: &CsvOptions) -> Option<Hint<'r>> {
+        let value = self.shown.value();
+        let is_apparent = match value {
+            _ if self.has_versions || may_be_respelled(&value) => {
+                return Some(Hint::Was(self.field));
+            }
+            Value::Str(text) if text.trim().is_empty() || options.is_null(text) => {
+                return Some(Hint::Was(self.field));
+            }
+            // With a hint, its row is not taken for a header or for totals.
+            Value::Str(text) if text == column || says_total(text.as_bytes()) => false,
+            Value::Str(text) => {
+                matches!((apparent_type(text), self.is_text), (Type::String, _) | (Type::Int, true))
+            }
+            Value::Null | Value::Bool(_) | Value::Int(_) => true,
+            Value::Double(number) => number.is_finite(),
+            Value::Timestamp(time) => is_lossless_instant(&time.to_string()),
+            _ => false,
+        };
+        type_of(&value).filter(|_| !is_apparent).map(Hint::Type)
+    }
 }
 
-struct Cells<'a> {
-    options: &'a CsvOptions,
+/// The key, and then the names in the order in which they first appear.
+#[derive(Default)]
+struct Layout {
+    columns: Vec<Column>,
+    places: HashMap<String, usize>,
+    has_rest: bool,
+    has_hints: bool,
+}
+
+#[derive(Default)]
+struct Column {
+    name: String,
+    kind: Option<Type>,
+    is_mixed: bool,
+    has_fraction: bool,
+}
+
+impl Layout {
+    fn of(spool: &Spool) -> io::Result<Self> {
+        let (mut layout, mut fewest_fields) = (Self::default(), usize::MAX);
+        spool.for_each(|record| {
+            let mut fields = 0;
+            flatten(record, |name, cell| {
+                fields += usize::from(layout.add(name, cell, &spool.options.csv))
+            });
+            // To a row, null and a missing cell are the same.
+            fewest_fields = fewest_fields.min(if is_row(record) { usize::MAX } else { fields });
+            layout.has_hints |= record.fields().all(|field| matches!(field.value(), Value::Null));
+            Ok(())
+        })?;
+        // A spreadsheet saves 1.0 as 1.
+        let seems_whole =
+            |column: &Column| column.kind == Some(Type::Double) && !column.has_fraction;
+        layout.has_hints |= fewest_fields < layout.columns.len()
+            || layout.columns.iter().any(|column| column.is_mixed || seems_whole(column));
+        Ok(layout)
+    }
+
+    /// Says whether the cell has a column.
+    fn add(&mut self, name: &str, cell: Cell<'_>, options: &CsvOptions) -> bool {
+        let Some(place) = self.places.get(name).copied().or_else(|| self.add_column(name)) else {
+            self.has_rest = true;
+            return false;
+        };
+        let (column, value) = (&mut self.columns[place], cell.shown.value());
+        column.is_mixed |=
+            type_of(&value).is_some_and(|kind| *column.kind.get_or_insert(kind) != kind);
+        column.has_fraction |= matches!(value, Value::Double(number) if number.fract() != 0.0);
+        self.has_hints = self.has_hints || cell.hint(name, options).is_some();
+        true
+    }
+
+    fn add_column(&mut self, name: &str) -> Option<usize> {
+        // A header is read back without the spaces around it.
+        let is_fit = (1..=MAX_NAME_BYTES).contains(&name.len()) && name.trim() == name;
+        let place = self.columns.len();
+        (is_fit && ![REST, TYPES, OTHERS].contains(&name) && place < MAX_COLUMNS).then(|| {
+            self.places.insert(name.into(), place);
+            self.columns.push(Column { name: name.into(), ..Column::default() });
+            place
+        })
+    }
+
+    fn fill_hints(
+        &self,
+        cells: &[Option<Cell<'_>>],
+        is_row: bool,
+        options: &CsvOptions,
+        hints: &mut Record,
+    ) {
+        hints.clear();
+        // A sparse record names the fields that it has, and any other those that it lacks.
+        let is_sparse = !is_row && 2 * cells.iter().flatten().count() < cells.len();
+        let is_blank = cells.iter().flatten().all(|cell| matches!(cell.field.value(), Value::Null));
+        for (column, cell) in self.columns.iter().zip(cells) {
+            let hint = match *cell {
+                None => (!is_row && !is_sparse).then_some(Hint::Missing),
+                Some(cell) => {
+                    cell.hint(&column.name, options).or_else(|| match cell.shown.value() {
+                        Value::Null => (is_sparse || is_blank).then_some(Hint::Was(cell.field)),
+                        Value::Double(number) if number.fract() == 0.0 => {
+                            Some(Hint::Type(Type::Double))
+                        }
+                        value => {
+                            type_of(&value).filter(|_| is_sparse || column.is_mixed).map(Hint::Type)
+                        }
+                    })
+                }
+            };
+            hint.inspect(|hint| hint.push_to(&column.name, hints));
+        }
+        if is_sparse || hints.fields().is_empty() && is_blank {
+            Hint::Missing.push_to(OTHERS, hints);
+        }
+    }
+}
+
+/// A row that is being written.
+struct Line {
+    /// Its cells, each with a delimiter after it.
+    bytes: Vec<u8>,
+    delimiter: u8,
+    guards: bool,
     guarded: u64,
 }
 
-impl Cells<'_> {
-    fn value(&mut self, field: Field<'_>, cell: &mut Vec<u8>) {
-        let text: Cow<'_, str> = match field.value() {
-            Value::Str(text) | Value::Reference(text) => return self.text(text, cell),
-            Value::Null => self.options.null.first().map_or("", String::as_str).into(),
-            Value::Bool(flag) => if flag { "true" } else { "false" }.into(),
-            Value::Int(number) => return cell.extend(itoa::Buffer::new().format(number).bytes()),
-            Value::Double(number) => return self.double(number, cell),
-            Value::Timestamp(time) => time.to_string().into(),
-            _ => return write_value(field, cell),
-        };
-        cell.extend_from_slice(text.as_bytes());
+impl Line {
+    fn text(&mut self, text: &str) {
+        let text = if self.guards { guard(text) } else { text.into() };
+        self.guarded += u64::from(matches!(text, Cow::Owned(_)));
+        // Quotes around every usual delimiter leave a reader only one way to cut the row.
+        self.push(
+            &text,
+            text.contains([',', ';', '\t', '|', '"', '\r', '\n']) || text.starts_with('\u{feff}'),
+        );
     }
 
-    /// Spelled so that it reads back as a double.
-    fn double(&self, number: f64, cell: &mut Vec<u8>) {
-        let mut buffer = zmij::Buffer::new();
-        let text = match buffer.format(number) {
-            "inf" => "Infinity",
-            "-inf" => "-Infinity",
-            text => text,
-        };
-        let mark = self.options.decimal.unwrap_or(Decimal::Point).char() as u8;
-        let (digits, exponent) = text.split_at(text.find('e').unwrap_or(text.len()));
-        cell.extend(digits.bytes().map(|byte| if byte == b'.' { mark } else { byte }));
-        if !exponent.is_empty() && !digits.contains('.') {
-            cell.extend([mark, b'0']);
+    fn plain(&mut self, text: &str) {
+        self.push(text, false);
+    }
+
+    fn object(&mut self, fields: &Record) {
+        if fields.fields().is_empty() { self.plain("") } else { self.text(&fields.to_string()) }
+    }
+
+    fn push(&mut self, text: &str, needs_quotes: bool) {
+        if needs_quotes || text.as_bytes().contains(&self.delimiter) {
+            self.bytes
+                .extend(["\"", &text.replace('"', "\"\""), "\""].into_iter().flat_map(str::bytes));
+        } else {
+            self.bytes.extend_from_slice(text.as_bytes());
         }
-        cell.extend(exponent.bytes().filter(|&byte| byte != b'+'));
+        self.bytes.push(self.delimiter);
     }
 
-    fn text(&mut self, text: &str, cell: &mut Vec<u8>) {
-        if !self.options.raw && is_formula(text) {
-            self.guarded += 1;
-            cell.push(b'\'');
-        }
-        cell.extend_from_slice(text.as_bytes());
+    fn end(&mut self, output: &mut dyn Write) -> io::Result<()> {
+        self.bytes.last_mut().into_iter().for_each(|last| *last = b'\n');
+        output.write_all(&self.bytes).map(|()| self.bytes.clear())
     }
-}
-
-fn is_formula(text: &str) -> bool {
-    let is_negative_number =
-        || text.starts_with('-') && Number::read(text, Decimal::Point).is_some();
-    let starts_one = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-    text.starts_with(['\t', '\r'])
-        || text.trim_start().starts_with(starts_one) && !is_negative_number()
 }

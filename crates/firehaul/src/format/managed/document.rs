@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use prost_types::Timestamp;
 
-use super::key::{KeyOwner, locate, read_key, relative};
+use super::key::{KeyOwner, locate, read_key};
 use super::proto::{document, key, meaning, next, property, text, value};
+use crate::address::path::relative;
 use crate::message::Quoted;
 use crate::record::is_reserved;
 use crate::record::json::MAX_VALUES;

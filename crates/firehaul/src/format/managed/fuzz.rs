@@ -54,6 +54,7 @@ fn read(files: Files, path: &str) -> io::Result<Vec<Option<String>>> {
             max_record: usize::MAX,
         }),
         rules: Default::default(),
+        rebase: false,
         on_progress: Arc::new(|_| {}),
         on_note: Arc::new(|_| {}),
     };

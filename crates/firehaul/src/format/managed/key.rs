@@ -24,14 +24,6 @@ pub(super) fn locate<'a>(mut bytes: &'a [u8], path: &mut String) -> Result<KeyOw
     Err(Malformed.into())
 }
 
-/// The path from `address`, if the document is at or under it.
-pub(super) fn relative<'p>(path: &'p str, address: &str) -> Option<&'p str> {
-    match path.strip_prefix(address)? {
-        rest if address.is_empty() || rest.is_empty() => Some(rest),
-        rest => rest.strip_prefix('/'),
-    }
-}
-
 pub(super) fn read_key<'a>(
     mut bytes: &'a [u8],
     step: u32,

@@ -17,7 +17,8 @@ use self::document::Walker;
 use self::index::Part;
 use self::log::{Kept, Log};
 use super::{Block, Blocks, InputFile, Stream, Unparsed, malformed, misused};
-use crate::message::Quoted;
+use crate::address::path::relative;
+use crate::message::{Quoted, message, option};
 use crate::record::{Invalid, Record};
 
 pub(super) const ENDINGS: &[&str] =
@@ -30,6 +31,8 @@ pub(super) fn read(source: InputFile) -> io::Result<Blocks> {
     let Some(address) = source.destination().path.clone() else {
         return Err(misused("a managed export holds documents, which go only to Firestore"));
     };
+    // Its keys start at the root, so taking them all as they are puts them under the address.
+    let address = if source.rebase { String::new() } else { address };
     let parts = VecDeque::from(index::parts(&source)?);
     let mut reader = Reader {
         address: address.into(),
@@ -85,7 +88,7 @@ impl Reader {
             // A document whose place is unknown may be one that is wanted, so it fails and is not skipped.
             let is_elsewhere = !self.address.is_empty()
                 && key::locate(&bytes[start..], &mut path).is_ok()
-                && key::relative(&path, &self.address).is_none();
+                && relative(&path, &self.address).is_none();
             if is_elsewhere {
                 passed += bytes.len() - start;
                 bytes.truncate(start);
@@ -129,9 +132,10 @@ impl Reader {
         match (self.address.is_empty(), taken) {
             (true, _) => {}
             (false, 0) => {
-                return Err(malformed(format!(
+                return Err(malformed(message!(
                     "none of its {seen} documents is at or under {address}; the address picks a part of the \
-                     export, so give a path that is in it, or the whole database"
+                     export, so give a path that is in it, or give {} to put all of it there",
+                    option("rebase").on()
                 )));
             }
             (false, _) => self

@@ -2,6 +2,7 @@
 
 mod merge;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::fs;
 use std::path::Path;
@@ -12,12 +13,13 @@ use serde::{Deserialize, Serialize};
 
 use self::merge::Listener;
 pub use self::merge::{Difference, Verified};
+use super::ends::unused;
 use super::{
     Checkpointing, End, Export, FileSource, FileTarget, Monitor, Options, Progress, Report,
     StoreSource, describe,
 };
 use crate::database::model_for;
-use crate::message::{message, option};
+use crate::pipeline::files::{Files, check_csv};
 use crate::pipeline::{Checkpoint, Entries, Identity, Saved, Sidecar, Sorting, Stages, blocking};
 use crate::store::Model;
 use crate::{Error, FormatOptions, Record, Rules, Selection, Summary};
@@ -100,6 +102,21 @@ impl Verify {
                 "files are compared whole; leave out the options that select",
             ));
         }
+        if self.stores().count() == 2 {
+            let given = [
+                ("id", self.id.is_some()),
+                ("format", format.as_ref().is_some_and(|given| given.format.is_some())),
+            ];
+            if let Some((name, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
+                return Err(unused(name, "it compares no file"));
+            }
+            format.iter().try_for_each(|format| check_csv([], format))?;
+            if selection.as_ref().is_some_and(|shared| shared.at.is_some())
+                && self.stores().all(|(_, store)| store.selection.at.is_some())
+            {
+                return Err(unused("at", "each side has a time of its own"));
+            }
+        }
         for side in [&mut self.from, &mut self.to] {
             match (side, selection.clone(), format.clone()) {
                 (Side::Store(store), Some(shared), _) => {
@@ -114,7 +131,7 @@ impl Verify {
 
     pub(super) fn ends(&mut self) -> [End<'_>; 2] {
         [&mut self.from, &mut self.to].map(|side| match side {
-            Side::File(files) => End::Files(&mut files.storage),
+            Side::File(files) => files.into(),
             Side::Store(store) => End::Source(store),
         })
     }
@@ -131,17 +148,20 @@ impl Verify {
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Report, Error> {
-        if options.dead_letter.is_some() {
-            return Err(Error::Usage(message!(
-                "verify compares every record, so it takes no {}",
-                option("dead_letter")
-            )));
+        if options.dead_letter.is_some() || options.overwrite {
+            let name = if options.overwrite { "overwrite" } else { "dead_letter" };
+            return Err(unused(name, "it compares every record, and writes no file"));
         }
         let rules =
             Rules { family: self.share_options()?, id: self.id.clone(), ..Rules::default() };
         let subjobs = Subjobs::new(&self, rules, options, monitor)?;
-        let (mut checkpoint, _) =
+        let (mut checkpoint, earlier) =
             Checkpoint::open(Identity::of(describe(&self)), options, monitor)?;
+        for side in [&mut self.from, &mut self.to] {
+            if let Side::Store(store) = side {
+                store.selection.now = Some(earlier.started());
+            }
+        }
         let scratch = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
         let folder = checkpoint
             .as_ref()
@@ -150,11 +170,11 @@ impl Verify {
             let _ = fs::remove_dir_all(&folder);
         }
         let watch = monitor.watch(subjobs.progress());
-        let result = subjobs.run(&self, checkpoint.as_mut(), &folder).await;
+        let result = subjobs.run(&self, checkpoint.as_mut(), &earlier, &folder).await;
         drop(watch);
         // A copy of the data is kept only for a run that has a reason to resume.
         let is_resumable = match &result {
-            Ok(_) | Err(Error::OutputClosed) => false,
+            Ok(_) | Err(Error::OutputClosed | Error::NoRecords(_)) => false,
             Err(Error::Usage(_)) => options.resume,
             Err(_) => folder.exists(),
         };
@@ -192,8 +212,7 @@ impl Subjobs {
             return Err(Error::usage("documents cannot be compared with rows"));
         }
         // Relative references follow the data, so they are relative to the second side if that is a store.
-        let model =
-            stores.last().map(|store| store.database().map(|database| database.store().model()));
+        let model = stores.last().map(|store| store.model());
         Ok(Self {
             model: Arc::new(model.transpose()?.map_or_else(OnceLock::new, OnceLock::from)),
             rules,
@@ -222,17 +241,27 @@ impl Subjobs {
         &self,
         job: &Verify,
         checkpoint: Option<&mut Checkpoint>,
+        earlier: &Saved,
         folder: &Path,
     ) -> Result<Verified, Error> {
         let mut sorted = [None, None];
         // Files come first, so that a fault in one does not wait for hours of reading.
+        let mut located = Vec::new();
         for (index, side) in [&job.from, &job.to].into_iter().enumerate() {
             if let Side::File(files) = side {
-                sorted[index] = Some(self.sort(index, files).await?);
+                located.push((index, self.locate(index, files).await?));
             }
         }
+        if let Some((_, last)) = located.last()
+            && located.iter().all(|(_, files)| files.format == last.format)
+        {
+            check_csv(located.iter().flat_map(|(_, files)| files.names()), &last.format)?;
+        }
+        for (index, files) in located {
+            sorted[index] = Some(self.sort(index, files).await?);
+        }
         if let Some(checkpoint) = checkpoint.filter(|_| job.stores().next().is_some()) {
-            checkpoint.rewrite(&Saved::default())?;
+            checkpoint.rewrite(earlier)?;
         }
         let exports = job.stores().map(async |(index, store)| {
             let stop_both = |_: &_| self.exports.iter().for_each(Monitor::interrupt);
@@ -242,9 +271,14 @@ impl Subjobs {
         // The error to tell is the one that stopped the other side.
         exports.sort_by_key(|export| matches!(export, Err(Error::Interrupted)));
         for (index, file) in exports.into_iter().collect::<Result<Vec<_>, _>>()? {
-            sorted[index] = Some(self.sort(index, &file).await?);
+            sorted[index] = Some(self.sort(index, self.locate(index, &file).await?).await?);
         }
-        let Some(model) = self.model.get().cloned() else { return Ok(Verified::default()) };
+        let has_records = self.sorts.iter().any(|sort| sort.progress().summary.written > 0);
+        let Some(model) = self.model.get().filter(|_| has_records).cloned() else {
+            let cause =
+                "both sides are empty, which shows nothing; check the addresses and the filters";
+            return Err(Error::NoRecords(cause.into()));
+        };
         let sides = sorted.map(|side| side.expect("each side is sorted"));
         let listener = job.on_difference.clone();
         let stop = self.monitor.interrupt.child_token();
@@ -278,16 +312,20 @@ impl Subjobs {
         Ok(FileSource { format: FormatOptions::spool(), ..FileSource::new([file]) })
     }
 
-    async fn sort(&self, index: usize, files: &FileSource) -> Result<Entries, Error> {
-        let model = self.model.clone();
-        let rules = self.rules.clone();
-        let monitor = &self.sorts[index];
-        let source = files.locate(None, &self.options, monitor).await?;
-        let source = source.bound_for(model.get().map(|model| model.destination()), rules.clone());
+    async fn locate(&self, index: usize, files: &FileSource) -> Result<Files, Error> {
+        let files = files.locate(None, &self.options, &self.sorts[index]).await?;
+        files.bound_for(self.model.get().map(|model| model.destination()), self.rules.clone())
+    }
+
+    async fn sort(&self, index: usize, files: Files) -> Result<Entries, Error> {
+        let (model, rules, is_store) =
+            (self.model.clone(), self.rules.clone(), files.format.is_spool);
         let entry = move |record: &Record| {
-            model.get_or_init(|| model_for(record, &rules)).comparable(record, &rules)
+            // A selected field that a store's record lacks is missing, where a merge would leave that open.
+            let record = if is_store { record.unmarked() } else { Cow::Borrowed(record) };
+            model.get_or_init(|| model_for(&record, &rules)).comparable(&record, &rules)
         };
-        let parts = Stages::new(serde_json::Value::Null, source, None, Sorting(Arc::new(entry)));
-        Ok(parts.run(&self.options, monitor).await?.1)
+        let parts = Stages::new(serde_json::Value::Null, files, None, Sorting(Arc::new(entry)));
+        Ok(parts.run(&self.options, &self.sorts[index]).await?.1)
     }
 }

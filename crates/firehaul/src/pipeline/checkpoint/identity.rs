@@ -146,7 +146,7 @@ fn changed(what: &str, then: &Value, now: &Value) -> String {
 }
 
 /// An option that a later release adds is absent from an older checkpoint, and agrees with it while it is unset.
-fn without_unset(options: &Value) -> Value {
+pub(in crate::pipeline) fn without_unset(options: &Value) -> Value {
     match options {
         Value::Bool(false) => Value::Null,
         Value::Array(items) if items.is_empty() => Value::Null,

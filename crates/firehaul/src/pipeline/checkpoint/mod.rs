@@ -18,6 +18,7 @@ use serde_json::Value;
 pub(super) use self::folder::state_folder;
 use self::identity::Difference;
 pub(crate) use self::identity::Identity;
+pub(super) use self::identity::without_unset;
 pub(crate) use self::saved::Saved;
 pub(super) use self::saved::{Entry, Hazard, Position};
 use super::disk::{Lock, rename_durably};
@@ -44,6 +45,8 @@ struct Header<I> {
 pub(crate) enum Sidecar {
     /// The keys that a query has given.
     Keys,
+    /// The keys that a copy has written to.
+    Claims,
     /// A folder with what has been read of each side of a comparison.
     Reads,
 }
@@ -52,6 +55,7 @@ impl Sidecar {
     pub(crate) fn beside(self, checkpoint: &Path) -> PathBuf {
         checkpoint.with_added_extension(match self {
             Self::Keys => "firehaul-keys",
+            Self::Claims => "firehaul-claims",
             Self::Reads => "firehaul-reads",
         })
     }
@@ -210,6 +214,7 @@ impl Checkpoint {
         }
         folder::unlist(&self.path);
         let _ = fs::remove_file(Sidecar::Keys.beside(&self.path));
+        let _ = fs::remove_file(Sidecar::Claims.beside(&self.path));
         let _ = fs::remove_dir_all(Sidecar::Reads.beside(&self.path));
         Ok(())
     }

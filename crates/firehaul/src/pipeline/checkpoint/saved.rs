@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Identity;
-use crate::Error;
 use crate::message::{message, option};
 use crate::pipeline::append::Mark;
 use crate::pipeline::dead_letters::Marked;
 use crate::store::Evidence;
 use crate::write::Stamp;
 use crate::writer::Ledger;
+use crate::{Error, Timestamp};
 
 /// One save.
 #[derive(Serialize, Deserialize)]
@@ -109,6 +110,11 @@ impl Saved {
             ledger: Ledger { horizon, quiet_at, sent_generated_ids, ..Ledger::default() },
             ..Self::default()
         }
+    }
+
+    /// When the job's first run started.
+    pub(crate) fn started(&self) -> Timestamp {
+        (UNIX_EPOCH + Duration::from_micros(self.stamp.micros as u64)).into()
     }
 
     /// What a run of saves comes to.

@@ -1,4 +1,4 @@
-//! An output file before it is whole.
+//! An output before it is whole, and how it gets its name.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -7,21 +7,30 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use super::{Digest, Manifest, manifest};
 use crate::Error;
 use crate::message::{message, option};
 use crate::pipeline::append::{AppendFile, Mark};
 use crate::pipeline::checkpoint::state_folder;
-use crate::pipeline::disk::rename_durably;
+use crate::pipeline::disk::{copy_permissions, rename_durably, suffixed};
 use crate::pipeline::{Checkpointing, Options};
 use crate::record::digest;
 
-/// Sends a whole local file to where it belongs. It blocks.
-pub(super) type Upload = Box<dyn Fn(&Path) -> Result<(), Error> + Send>;
+/// The way to an output in a bucket.
+pub(super) struct Upload {
+    pub(super) send: Box<SendFile>,
+    /// The size of the object that has the output's name.
+    pub(super) replaced_bytes: u64,
+}
 
-/// The file that stands beside the real one until it is whole.
+/// Sends a local file to the output's name with a suffix, and replaces what is there if told to. It blocks.
+type SendFile = dyn Fn(&Path, &str, bool) -> Result<(), Error> + Send;
+
+/// The file that stands beside the real one until it is whole. That of a folder stands inside it.
 pub(super) struct Draft {
     pub(super) file: AppendFile,
     path: PathBuf,
+    /// The output's. That of a folder ends with a separator.
     place: PathBuf,
     overwrite: bool,
     upload: Option<Upload>,
@@ -34,7 +43,7 @@ impl Draft {
         if !overwrite && place.exists() {
             return Err(exists(place.display()));
         }
-        let path = place.with_added_extension("firehaul-partial");
+        let path = suffixed(&place, ".firehaul-partial");
         let Some(file) = AppendFile::resume(&path, &place, kept, true)? else {
             return Err(Error::Usage(message!(
                 "cannot resume: {} is gone or has changed; run the job without {}",
@@ -64,6 +73,7 @@ impl Draft {
             }
         };
         let draft = Self {
+            overwrite: options.overwrite || url.ends_with('/'),
             upload: Some(upload),
             _temporary_folder: temporary,
             ..Self::open(place, true, kept)?
@@ -75,44 +85,80 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Makes the draft the output.
-    pub(super) fn publish(&self) -> Result<(), Error> {
-        self.publish_file(&self.path)
+    /// Makes the draft the output. The manifest gets its digest here, unless it has one of the whole draft.
+    pub(super) fn publish(&self, manifest: Option<Manifest>) -> Result<(), Error> {
+        self.publish_file(&self.path, "", manifest)
     }
 
-    /// Makes the output from what `convert` writes.
-    pub(super) fn publish_converted(
+    /// Makes the output from what `write` writes. `name` is that of a file in a folder, and is otherwise empty.
+    pub(super) fn publish_new(
         &self,
-        convert: impl FnOnce(&File) -> Result<(), Error>,
+        name: &str,
+        manifest: Option<Manifest>,
+        write: impl FnOnce(&File) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let path = self.place.with_added_extension("firehaul-new");
-        let publish = || {
-            let file = File::create(&path).map_err(Error::file(&path))?;
-            copy_permissions(&self.path, &file).map_err(Error::file(&path))?;
-            convert(&file)?;
-            file.sync_data().map_err(Error::file(&path))?;
-            self.publish_file(&path)
-        };
-        let published = publish();
-        let _ = fs::remove_file(&path);
-        published
+        let replaced = suffixed(&self.place, name);
+        self.with_new_file(".firehaul-new", |path, file| {
+            copy_permissions(&replaced, file).map_err(Error::file(path))?;
+            write(file)?;
+            file.sync_data().map_err(Error::file(path))?;
+            self.publish_file(path, name, manifest)
+        })
     }
 
-    fn publish_file(&self, whole: &Path) -> Result<(), Error> {
-        if let Some(upload) = &self.upload {
-            upload(whole)?;
-        } else {
-            if !self.overwrite && self.place.exists() {
-                let cause = message!(
-                    "it was made while the job ran; move it away, or resume with {}",
-                    option("overwrite").on()
-                );
-                return Err(Error::file(&self.place)(io::Error::other(cause)));
+    /// Lends a file that is as private as the draft, and then removes it.
+    fn with_new_file(
+        &self,
+        suffix: &str,
+        work: impl FnOnce(&Path, &File) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let path = suffixed(&self.place, suffix);
+        let file = File::create(&path).map_err(Error::file(&path))?;
+        let done = copy_permissions(&self.path, &file).map_err(Error::file(&path));
+        let done = done.and_then(|()| work(&path, &file));
+        let _ = fs::remove_file(&path);
+        done
+    }
+
+    fn publish_file(
+        &self,
+        whole: &Path,
+        name: &str,
+        mut manifest: Option<Manifest>,
+    ) -> Result<(), Error> {
+        let place = suffixed(&self.place, name);
+        let size_of = |path: &Path| path.metadata().map_or(0, |found| found.len());
+        if let Some(Manifest { records, digest, .. }) = &mut manifest {
+            let replaced =
+                self.upload.as_ref().map_or(size_of(&place), |upload| upload.replaced_bytes);
+            // An earlier output with no records is as small as this one.
+            if *records == Some(0) && replaced > size_of(whole) {
+                return Err(would_empty());
             }
-            rename_durably(whole, &self.place).map_err(Error::file(&self.place))?;
+            if digest.is_none_or(|digest| digest.bytes != size_of(whole)) {
+                *digest = Some(Digest::of(whole).map_err(Error::file(whole))?);
+            }
         }
-        self.remove();
-        Ok(())
+        if let Some(Upload { send, .. }) = &self.upload {
+            send(whole, name, self.overwrite)?;
+            return manifest.map_or(Ok(()), |manifest| {
+                self.with_new_file(manifest::SUFFIX, |path, file| {
+                    manifest.write(file).map_err(Error::file(path))?;
+                    send(path, &format!("{name}{}", manifest::SUFFIX), true)
+                })
+            });
+        }
+        if !self.overwrite && place.exists() {
+            let cause = message!(
+                "it was made while the job ran; move it away, or resume with {}",
+                option("overwrite").on()
+            );
+            return Err(Error::file(&place)(io::Error::other(cause)));
+        }
+        // After a crash here, a file may lack its manifest, but never has another's.
+        Manifest::remove_beside(&place);
+        rename_durably(whole, &place).map_err(Error::file(&place))?;
+        manifest.map_or(Ok(()), |manifest| manifest.save_beside(&place))
     }
 
     pub(super) fn remove(&self) {
@@ -120,11 +166,20 @@ impl Draft {
     }
 }
 
-/// Replacing a private file must not make its data public.
-fn copy_permissions(replaced: &Path, file: &File) -> io::Result<()> {
-    fs::metadata(replaced).map_or(Ok(()), |replaced| file.set_permissions(replaced.permissions()))
-}
-
 pub(super) fn exists(name: impl Display) -> Error {
     Error::Usage(message!("{name} exists; name another file, or give {}", option("overwrite").on()))
+}
+
+pub(super) fn is_folder(name: impl Display) -> Error {
+    Error::usage(format!(
+        "{name} is a folder; name a file in it, or write {name}/ to get a file for each collection id"
+    ))
+}
+
+pub(super) fn would_empty() -> Error {
+    Error::NoRecords(
+        "the job found no records, so the output that it would have replaced is kept; check the address and \
+         the filters, or remove that output if there really are none"
+            .into(),
+    )
 }

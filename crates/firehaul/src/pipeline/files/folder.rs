@@ -4,10 +4,13 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::pipeline::Monitor;
-use crate::{Error, Format, FormatOptions};
+use super::{FileSource, Location, manifest};
+use crate::message::{Plain, message, option};
+use crate::pipeline::disk::absolute;
+use crate::pipeline::{Checkpointing, Monitor, Options};
+use crate::{Error, Format};
 
-/// How many skipped files a note names.
+/// How many files a message names.
 const NAMED: usize = 5;
 
 /// Everything under a local folder that is no folder itself, by its path from there. A hidden folder stands for what
@@ -38,47 +41,118 @@ fn is_hidden(path: &Path) -> bool {
     path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
-/// Picks from `files`, which are paths from `folder`, those to read, in order. Says which it skips.
-pub(super) fn choose(
-    folder: &str,
-    mut files: Vec<PathBuf>,
-    options: &FormatOptions,
-    monitor: &Monitor,
-) -> Result<Vec<PathBuf>, Error> {
-    files.sort();
-    let format_of = |file: &Path| Format::of(file).filter(|_| !is_hidden(file));
-    let is_index = |file: &Path| format_of(file).is_some_and(Format::owns_folder);
-    let dumps: HashSet<_> =
-        files.iter().filter(|file| is_index(file)).filter_map(|file| file.parent()).collect();
-    let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
-    for file in &files {
-        let mut folders_above = file.ancestors().skip(if is_index(file) { 2 } else { 1 });
-        match (format_of(file), folders_above.any(|above| dumps.contains(above))) {
-            (Some(_), false) => chosen.push(file.clone()),
-            (Some(_), true) if !is_index(file) => skipped.push(file),
-            // It is one of the dump's own parts.
-            (_, true) => {}
-            (None, false) => skipped.push(file),
+/// Whether a file is one that programs leave beside their data: a marker, a checksum or a note.
+fn is_marker(path: &Path) -> bool {
+    const STARTS: &[&str] = &["_", "readme", "license", "licence", "thumbs.db", "desktop.ini"];
+    const ENDS: &[&str] = &[".crc", ".md5", ".sha1", ".sha256", ".sha512", "sums"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    STARTS.iter().any(|start| name.starts_with(start))
+        || ENDS.iter().any(|end| name.ends_with(end))
+        || name.contains(".firehaul-")
+}
+
+/// What decides which files a job's inputs come to.
+pub(super) struct Search<'a> {
+    pub(super) end: &'a FileSource,
+    pub(super) options: &'a Options,
+    pub(super) monitor: &'a Monitor,
+    /// The places of the files that the job writes, each with its role if the job would replace what it holds.
+    own: Vec<(String, Option<&'static str>)>,
+    format_option: &'static str,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        end: &'a FileSource,
+        output: Option<&Location>,
+        options: &'a Options,
+        monitor: &'a Monitor,
+    ) -> Self {
+        // A resume is held to the first run's list of inputs, and a checkpoint replaces only a checkpoint.
+        let role = |role| (!options.resume).then_some(role);
+        let mut own = Vec::from_iter(output.map(|output| (output.absolute(), role("output"))));
+        own.extend(
+            options.dead_letter.as_deref().map(|path| (absolute(path), role("dead-letter file"))),
+        );
+        if let Checkpointing::File(path) = &options.checkpoint {
+            own.push((absolute(path), None));
+        }
+        let format_option = if output.is_some() { "from_format" } else { "format" };
+        Self { end, options, monitor, own, format_option }
+    }
+
+    /// Whether a file in a folder is the job's own, and so no input. It fails if the file could be either.
+    pub(super) fn is_own(
+        &self,
+        place: impl FnOnce() -> String,
+        size: impl FnOnce() -> u64,
+    ) -> Result<bool, Error> {
+        let place = std::cell::LazyCell::new(place);
+        match self.own.iter().find(|(own, _)| *own == *place) {
+            Some((place, Some(role))) if size() > 0 => Err(Error::usage(format!(
+                "{place} lies among the inputs, and would be replaced unread; name another {role}, or remove it"
+            ))),
+            own => Ok(own.is_some()),
         }
     }
-    if !skipped.is_empty() {
-        let mut names: Vec<_> =
-            skipped.iter().take(NAMED).map(|file| file.display().to_string()).collect();
-        names
-            .extend((skipped.len() > NAMED).then(|| format!("and {} more", skipped.len() - NAMED)));
-        monitor.note(format!("{folder}: skipped as hidden or not data: {}", names.join(", ")));
+
+    /// Picks from `files`, which are paths from `folder`, those to read, in order. Says which it skips.
+    pub(super) fn choose(
+        &self,
+        folder: &str,
+        mut files: Vec<PathBuf>,
+    ) -> Result<Vec<PathBuf>, Error> {
+        files.retain(|file| !file.to_string_lossy().ends_with(manifest::SUFFIX));
+        files.sort();
+        let format_of = |file: &Path| Format::of(file).filter(|_| !is_hidden(file));
+        let is_index = |file: &Path| format_of(file).is_some_and(Format::owns_folder);
+        let dumps: HashSet<_> =
+            files.iter().filter(|file| is_index(file)).filter_map(|file| file.parent()).collect();
+        let has_format = self.end.format.format.is_some();
+        let (mut chosen, mut skipped, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+        for file in &files {
+            let mut folders_above = file.ancestors().skip(if is_index(file) { 2 } else { 1 });
+            match (format_of(file), folders_above.any(|above| dumps.contains(above))) {
+                (Some(_), false) => chosen.push(file.clone()),
+                (Some(_), true) if !is_index(file) => skipped.push(file),
+                // It is one of the dump's own parts.
+                (_, true) => {}
+                (None, false) if is_hidden(file) || is_marker(file) => skipped.push(file),
+                (None, false) if has_format => chosen.push(file.clone()),
+                (None, false) => unknown.push(file),
+            }
+        }
+        if !unknown.is_empty() {
+            return Err(Error::Usage(message!(
+                "{folder} holds files whose names give no format: {}. To read them, give {}; to leave them \
+                 out, name the other files themselves",
+                list(&unknown),
+                option(self.format_option).taking("FORMAT")
+            )));
+        }
+        if !skipped.is_empty() {
+            self.monitor
+                .note(format!("{folder}: skipped as hidden or not data: {}", list(&skipped)));
+        }
+        if chosen.is_empty() {
+            return Err(Error::usage(format!("{folder} holds no file to read")));
+        }
+        let mut known = chosen.iter().filter(|file| has_format && Format::of(file).is_some());
+        if let Some(first) = known.next()
+            && let Some(other) = known.find(|file| Format::of(file) != Format::of(first))
+        {
+            return Err(Error::usage(format!(
+                "one format was named, but {folder} holds both {} and {}; name the files themselves",
+                list(&[first]),
+                list(&[other])
+            )));
+        }
+        Ok(chosen)
     }
-    let Some(first) = chosen.first() else {
-        return Err(Error::usage(format!(
-            "{folder} holds no file whose extension firehaul knows; name the files themselves"
-        )));
-    };
-    match chosen.iter().find(|file| Format::of(file) != Format::of(first)) {
-        Some(other) if options.format.is_some() => Err(Error::usage(format!(
-            "one format was named, but {folder} holds both {} and {}; name the files themselves",
-            first.display(),
-            other.display()
-        ))),
-        _ => Ok(chosen),
-    }
+}
+
+fn list(files: &[&PathBuf]) -> String {
+    let named = files.iter().take(NAMED).map(|file| Plain(&file.to_string_lossy()).to_string());
+    let more = (files.len() > NAMED).then(|| format!("and {} more", files.len() - NAMED));
+    Vec::from_iter(named.chain(more)).join(", ")
 }

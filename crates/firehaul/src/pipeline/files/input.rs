@@ -6,47 +6,50 @@ use std::sync::Arc;
 
 use same_file::Handle;
 
+use super::folder::{self, Search};
 use super::unchanged::Fingerprint;
-use super::{FileSource, Location, folder, naming, remote};
+use super::{Location, Manifest, naming, remote};
 use crate::Error;
 use crate::format::Content;
 use crate::pipeline::disk::absolute;
-use crate::pipeline::{Monitor, Options};
 
 impl Location {
-    /// The files that it comes to. A folder's leave out the places in `own`, which the job itself writes.
-    pub(super) async fn locate(
-        &self,
-        end: &FileSource,
-        own: &[String],
-        options: &Options,
-        monitor: &Monitor,
-    ) -> Result<Vec<Located>, Error> {
+    /// The files that it comes to.
+    pub(super) async fn locate(&self, search: &Search<'_>) -> Result<Vec<Located>, Error> {
         match self {
             Self::File(path) if path.is_dir() => {
-                let mut files = folder::walk(path).map_err(Error::file(path))?;
-                files.retain(|file| own.is_empty() || !own.contains(&absolute(&path.join(file))));
-                let chosen = folder::choose(&self.to_string(), files, &end.format, monitor)?;
+                let mut files = Vec::new();
+                for file in folder::walk(path).map_err(Error::file(path))? {
+                    let whole = path.join(&file);
+                    let size = || whole.metadata().map_or(0, |found| found.len());
+                    if !search.is_own(|| absolute(&whole), size)? {
+                        files.push(file);
+                    }
+                }
+                let chosen = search.choose(&self.to_string(), files)?;
                 chosen.iter().map(|file| Located::file(&path.join(file))).collect()
             }
             Self::File(path) => {
                 let located = Located::file(path)?;
-                naming::check_input(path, &end.format).map(|()| vec![located])
+                naming::check_input(path, &search.end.format).map(|()| vec![located])
             }
-            Self::Url(url) => remote::locate(url, end, own, options, monitor).await,
-            Self::Standard => {
-                Ok(vec![Located { input: Self::Standard, fingerprint: None, remote: None }])
-            }
+            Self::Url(url) => remote::locate(url, search).await,
+            Self::Standard => Ok(vec![Located {
+                input: Self::Standard,
+                fingerprint: None,
+                remote: None,
+                manifest: None,
+            }]),
         }
     }
 
-    pub(in crate::pipeline) fn is(&self, other: &Path) -> bool {
-        let own = match self {
-            Self::File(path) if path.is_file() => Handle::from_path(path),
-            Self::File(_) | Self::Url(_) => return false,
-            Self::Standard => Handle::stdin(),
-        };
-        matches!((own, Handle::from_path(other)), (Ok(own), Ok(other)) if own == other)
+    /// The open file that reading it would read.
+    pub(in crate::pipeline) fn handle(&self) -> Option<Handle> {
+        match self {
+            Self::File(path) if path.is_file() => Handle::from_path(path).ok(),
+            Self::File(_) | Self::Url(_) => None,
+            Self::Standard => Handle::stdin().ok(),
+        }
     }
 }
 
@@ -57,6 +60,7 @@ pub(crate) struct Located {
     pub(super) fingerprint: Option<Fingerprint>,
     /// The content of an object in a bucket.
     pub(super) remote: Option<Arc<dyn Content>>,
+    pub(super) manifest: Option<Manifest>,
 }
 
 impl Located {
@@ -70,6 +74,7 @@ impl Located {
             }
         };
         let fingerprint = inspect().map_err(Error::file(path))?;
-        Ok(Self { input: Location::File(path.into()), fingerprint, remote: None })
+        let manifest = if fingerprint.is_some() { Manifest::beside(path)? } else { None };
+        Ok(Self { input: Location::File(path.into()), fingerprint, remote: None, manifest })
     }
 }

@@ -42,6 +42,15 @@ impl Location {
         }
     }
 
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self, Self::Url(_))
+    }
+
+    /// Whether it is spelled as a folder.
+    pub(super) fn ends_with_slash(&self) -> bool {
+        self.name().to_string_lossy().ends_with(std::path::is_separator)
+    }
+
     /// A name that means the same from any folder.
     pub(super) fn absolute(&self) -> String {
         if let Self::File(path) = self { absolute(path) } else { self.to_string() }

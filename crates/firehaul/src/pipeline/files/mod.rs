@@ -4,11 +4,15 @@ mod draft;
 mod folder;
 mod input;
 mod location;
+mod manifest;
 mod naming;
 mod output;
+mod placement;
 #[cfg_attr(not(feature = "gcs"), path = "no_remote.rs")]
 mod remote;
 mod source;
+mod split;
+mod terminal;
 mod unchanged;
 
 use std::fmt;
@@ -17,7 +21,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::input::Located;
 pub use self::location::Location;
+pub(super) use self::manifest::{Digest, Manifest, Provenance};
 pub(crate) use self::naming::check_csv;
+pub(crate) use self::source::Files;
+pub use self::terminal::standard_output;
 pub(super) use self::unchanged::fingerprints;
 use crate::{FormatOptions, Settings};
 
@@ -35,13 +42,22 @@ pub struct FileSource {
     /// Credentials, unless `STORAGE_EMULATOR_HOST` is set.
     #[serde(default)]
     pub storage: Settings,
+    /// Puts an export's documents directly under the address that they are read for, wherever its manifest says
+    /// that they were.
+    #[serde(default)]
+    pub rebase: bool,
 }
 
 impl FileSource {
     /// These inputs, each in the format that its name gives.
     pub fn new(inputs: impl IntoIterator<Item = impl Into<Location>>) -> Self {
         let inputs = inputs.into_iter().map(Into::into).collect();
-        Self { inputs, format: FormatOptions::default(), storage: Settings::default() }
+        Self {
+            inputs,
+            format: FormatOptions::default(),
+            storage: Settings::default(),
+            rebase: false,
+        }
     }
 }
 
@@ -56,7 +72,7 @@ impl fmt::Display for FileSource {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FileTarget {
-    /// The file or URL.
+    /// The file or URL. One that ends with `/` is a folder, which gets a file for each collection id.
     pub output: Location,
     /// How it is written.
     #[serde(default)]

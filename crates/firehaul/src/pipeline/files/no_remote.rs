@@ -1,18 +1,12 @@
 //! Refuses `gs://` URLs, in a build without the `gcs` feature.
 
+use super::Located;
 use super::draft::Upload;
-use super::{FileSource, Located};
+use super::folder::Search;
 use crate::pipeline::sink::Opening;
-use crate::pipeline::{Monitor, Options};
 use crate::{Error, Settings};
 
-pub(super) async fn locate(
-    url: &str,
-    _: &FileSource,
-    _: &[String],
-    _: &Options,
-    _: &Monitor,
-) -> Result<Vec<Located>, Error> {
+pub(super) async fn locate(url: &str, _: &Search<'_>) -> Result<Vec<Located>, Error> {
     Err(refuse(url))
 }
 

@@ -1,15 +1,21 @@
 //! The file or stream that a job writes, in its format.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::draft::Draft;
-use super::{FileTarget, Location, naming, remote};
+use same_file::Handle;
+
+use super::draft::{Draft, is_folder, would_empty};
+use super::split::{self, Collection, Collections};
+use super::terminal::{Escaping, standard_output};
+use super::{Digest, FileTarget, Location, Manifest, naming, remote};
 use crate::Error;
 use crate::format::compression::{Compression, Frame};
-use crate::format::{Convert, Spool, Writing};
+use crate::format::{Spool, Writing};
 use crate::pipeline::append::Mark;
 use crate::pipeline::disk::{open_stream, resolve};
 use crate::pipeline::local_sink::{LocalSink, Outlet};
@@ -21,9 +27,8 @@ impl Location {
     fn place(&self) -> Result<Option<PathBuf>, Error> {
         let Self::File(path) = self else { return Ok(None) };
         match fs::metadata(path) {
-            Ok(found) if found.is_dir() => {
-                Err(Error::usage(format!("{self} is a folder; name a file in it")))
-            }
+            _ if self.ends_with_slash() => Ok(Some(resolve(path).join(""))),
+            Ok(found) if found.is_dir() => Err(is_folder(self)),
             Ok(found) if !found.is_file() => Ok(None),
             // A shell has already opened whatever this leads to.
             _ if ["/dev/stdout", "/dev/stderr", "/dev/fd"]
@@ -58,7 +63,10 @@ impl FileTarget {
             ))
         })?;
         naming::check_csv([name], &self.format)?;
-        naming::check_output(name, &self.format, monitor)?;
+        self.format.csv.check_for_writing().map_err(Error::Usage)?;
+        if !self.output.ends_with_slash() {
+            naming::check_output(name, &self.format, monitor)?;
+        }
         Ok(CheckedFile { end: self, place, writing })
     }
 }
@@ -77,35 +85,55 @@ impl Target for CheckedFile {
         self.place.clone()
     }
 
+    fn stream(&self) -> Option<Handle> {
+        match (&self.end.output, &self.place) {
+            (Location::Standard, _) => Handle::stdout().ok(),
+            (output, None) => output.handle(),
+            (_, Some(_)) => None,
+        }
+    }
+
+    fn has_manifest(&self) -> bool {
+        self.region().is_ok() && !self.end.format.is_spool
+    }
+
     async fn open(self, opening: Opening<'_>) -> Result<Self::Sink, Error> {
         let Self { end: FileTarget { output, format, storage }, place, writing } = self;
         let Opening { options, monitor, output: kept, .. } = opening;
+        let mut folder = output.ends_with_slash().then(Vec::new);
         let medium = match (&output, place) {
             (Location::Url(url), _) => {
                 let upload = remote::prepare_upload(url, &storage, &opening).await?;
                 Medium::File(Draft::for_upload(url, upload, options, kept)?)
             }
-            (_, Some(place)) => Medium::File(Draft::open(place, options.overwrite, kept)?),
+            (_, Some(place)) => {
+                folder = folder.map(|_| split::prepare_folder(&place, options)).transpose()?;
+                Medium::File(Draft::open(place, options.overwrite || folder.is_some(), kept)?)
+            }
             (Location::File(path), None) => Medium::Stream(open_stream(path).await?.into()),
             (Location::Standard, None) => Medium::Stdout,
         };
-        let spool = |convert| {
+        let spool = || {
             let file = match &medium {
                 Medium::File(draft) => draft.file.file.clone(),
                 _ => Spool::temporary()?,
             };
             let on_note = monitor.note_listener();
             let interrupt = opening.interrupt.clone();
-            Ok((Spool { file, options: format, on_note, interrupt }, convert))
+            Ok(Spool { file, options: format, on_note, interrupt })
         };
-        let conversion =
-            writing.convert.map(spool).transpose().map_err(|cause| output.error(cause))?;
-        let outlet =
-            OutputFile { output, medium, conversion, frame: None, monitor: monitor.clone() };
+        let is_spooled = writing.convert.is_some() || folder.is_some();
+        let spool = is_spooled.then(spool).transpose().map_err(|cause| output.error(cause))?;
+        let is_plain = !is_spooled && Compression::of(output.name()) == Compression::None;
+        let digest = (is_plain && matches!(medium, Medium::File(_))).then(Digest::default);
+        let encode = if folder.is_some() { Spool::encode } else { writing.encode };
         let encode = move |record: &_, out: &mut _| {
-            (writing.encode)(record, out);
+            encode(record, out);
             Ok(())
         };
+        let monitor = monitor.clone();
+        let outlet =
+            OutputFile { output, medium, writing, spool, folder, digest, frame: None, monitor };
         Ok(LocalSink::new(outlet, Box::new(encode), opening))
     }
 }
@@ -114,8 +142,13 @@ impl Target for CheckedFile {
 pub(crate) struct OutputFile {
     output: Location,
     medium: Medium,
-    /// For a format that is made at the end.
-    conversion: Option<(Spool, Convert)>,
+    writing: Writing,
+    /// For an output that is made at the end.
+    spool: Option<Spool>,
+    /// For a folder, the files that an earlier export left in it.
+    folder: Option<Vec<PathBuf>>,
+    /// Of what this run has written, where that goes to the file as it is. It spares reading the file again.
+    digest: Option<Digest>,
     frame: Option<Frame<Box<dyn Write + Send>>>,
     monitor: Monitor,
 }
@@ -130,37 +163,64 @@ enum Medium {
 impl OutputFile {
     fn writer(&self) -> Box<dyn Write + Send> {
         match &self.medium {
-            Medium::Stdout => Box::new(io::stdout()),
-            Medium::Stream(file) => Box::new(file.clone()),
+            Medium::Stdout => Box::new(standard_output()),
+            Medium::Stream(file) => Box::new(Escaping::new(file.is_terminal(), file.clone())),
             Medium::File(draft) => Box::new(draft.file.file.clone()),
         }
     }
 
     fn frame(&mut self) -> io::Result<&mut Frame<Box<dyn Write + Send>>> {
-        let frame = match (self.frame.take(), &self.conversion) {
+        let frame = match (self.frame.take(), &self.spool) {
             (Some(frame), _) => frame,
-            (None, Some((spool, _))) => {
-                Spool::COMPRESSION.frame(Box::new(spool.file.clone()) as _)?
-            }
+            (None, Some(spool)) => Spool::COMPRESSION.frame(Box::new(spool.file.clone()) as _)?,
             (None, None) => Compression::of(self.output.name()).frame(self.writer())?,
         };
         Ok(self.frame.insert(frame))
     }
 
-    fn convert(&self, output: impl Write + Send) -> Result<(), Error> {
-        let Some((spool, convert)) = &self.conversion else { return Ok(()) };
+    fn convert(&self, spool: &Spool, output: impl Write + Send) -> Result<(), Error> {
         let write = || {
-            let frame = Compression::of(self.output.name()).frame(output)?;
+            let compression = Compression::of(self.output.name());
+            let frame =
+                self.folder.as_ref().map_or(compression, |_| Compression::None).frame(output)?;
             let mut output = BufWriter::with_capacity(128 << 10, frame);
-            convert(spool, &mut output)?;
+            self.writing.convert.unwrap_or(Spool::copy)(spool, &mut output)?;
             output.into_inner()?.finish()
         };
-        write().map_err(|cause| {
-            if spool.interrupt.is_cancelled() {
-                Error::Interrupted
-            } else {
-                self.output.error(cause)
-            }
+        write().map_err(|cause| self.error(spool, cause))
+    }
+
+    fn error(&self, spool: &Spool, cause: io::Error) -> Error {
+        if spool.interrupt.is_cancelled() { Error::Interrupted } else { self.output.error(cause) }
+    }
+
+    /// Gives each collection id its file, and then removes the `earlier` files that got no successor.
+    fn fill_folder(
+        &self,
+        draft: &Draft,
+        spool: &Spool,
+        whole: Manifest,
+        earlier: &[PathBuf],
+    ) -> Result<(), Error> {
+        if whole.records == Some(0) && !earlier.is_empty() {
+            return Err(would_empty());
+        }
+        let error = |cause| self.error(spool, cause);
+        let mut collections = Collections::of(spool, &whole.provenance).map_err(error)?;
+        let extension = spool.options.format_of(self.output.name()).extension();
+        let mut made = HashSet::<OsString>::new();
+        while let Some(Collection { id, stem, records, spool }) =
+            collections.next(spool, self.writing).map_err(error)?
+        {
+            let name = stem + extension;
+            let mut manifest = whole.clone();
+            (manifest.collection_id, manifest.records) = (Some(id), Some(records));
+            draft.publish_new(&name, Some(manifest), |file| self.convert(&spool, file))?;
+            made.insert(name.into());
+        }
+        let is_stale = |path: &&PathBuf| path.file_name().is_some_and(|name| !made.contains(name));
+        earlier.iter().filter(is_stale).try_for_each(|path| {
+            fs::remove_file(path).map(|()| Manifest::remove_beside(path)).map_err(Error::file(path))
         })
     }
 }
@@ -172,8 +232,9 @@ impl Outlet for OutputFile {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.frame()
-            .and_then(|frame| frame.write_all(bytes))
+        let summed = self.digest.as_mut().map_or(Ok(()), |digest| digest.write_all(bytes));
+        summed
+            .and_then(|()| self.frame()?.write_all(bytes))
             .map_err(|cause| self.output.error(cause))
     }
 
@@ -189,16 +250,25 @@ impl Outlet for OutputFile {
     }
 
     /// Converts the records if need be, and gives the file its name.
-    fn finish(&mut self) -> Result<(), Error> {
+    fn finish(&mut self, mut manifest: Option<Manifest>) -> Result<(), Error> {
         self.monitor.set_finishing();
         // A compressed file with no frame at all would not open.
         self.frame().map(drop).map_err(|cause| self.output.error(cause))?;
         self.sync()?;
-        match (&self.medium, &self.conversion) {
-            (Medium::File(draft), None) => draft.publish(),
-            (Medium::File(draft), Some(_)) => draft.publish_converted(|file| self.convert(file)),
-            _ => self.convert(self.writer()),
+        let Medium::File(draft) = &self.medium else {
+            return self.spool.as_ref().map_or(Ok(()), |spool| self.convert(spool, self.writer()));
+        };
+        manifest.iter_mut().for_each(|manifest| manifest.digest = self.digest);
+        match (&self.spool, &self.folder) {
+            (None, _) => draft.publish(manifest),
+            (Some(spool), None) => {
+                draft.publish_new("", manifest, |file| self.convert(spool, file))
+            }
+            (Some(spool), Some(earlier)) => {
+                self.fill_folder(draft, spool, manifest.unwrap_or_default(), earlier)
+            }
         }
+        .map(|()| draft.remove())
     }
 
     fn release(&mut self, can_resume: bool) {

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use firehaul_qos::Profile;
 use futures::{StreamExt, TryStreamExt};
 
-use super::draft::{Upload, exists};
+use super::draft::{Upload, exists, is_folder};
+use super::folder::Search;
 use super::location::URL_PREFIX;
 use super::unchanged::Fingerprint;
-use super::{FileSource, Located, Location, folder};
+use super::{Located, Location, Manifest, manifest};
 use crate::format::compression::Compression;
 use crate::format::{Content, Stream};
+use crate::pipeline::disk::blocking;
 use crate::pipeline::sink::Opening;
 use crate::pipeline::{Monitor, Options};
 use crate::transport::bucket::{Bucket, Object};
@@ -62,10 +64,27 @@ impl Name {
         self.name.is_empty() || self.name.ends_with('/')
     }
 
+    async fn find(&self) -> Result<Option<Object>, Error> {
+        self.bucket.find(&self.name).await.map_err(Error::file(self.url()))
+    }
+
+    fn suffixed(&self, suffix: &str) -> Self {
+        Self { name: format!("{}{suffix}", self.name), ..self.clone() }
+    }
+
+    async fn manifest(&self) -> Result<Option<Manifest>, Error> {
+        let name = self.suffixed(manifest::SUFFIX);
+        let Some(object) = name.find().await? else { return Ok(None) };
+        let read =
+            move || Manifest::read(name.bucket.read(&object)).map_err(Error::file(name.url()));
+        blocking(read).await.map(Some)
+    }
+
     async fn locate(self) -> Result<Option<Located>, Error> {
         let url = self.url();
-        let found = self.bucket.find(&self.name).await.map_err(Error::file(&url))?;
-        Ok(found.map(|object| Located {
+        let Some(object) = self.find().await? else { return Ok(None) };
+        Ok(Some(Located {
+            manifest: self.manifest().await?,
             input: Location::Url(url.clone()),
             fingerprint: Some(Fingerprint {
                 place: url.clone(),
@@ -78,14 +97,8 @@ impl Name {
 }
 
 /// The object that `url` names or, if there is none, those in the folder that it names.
-pub(super) async fn locate(
-    url: &str,
-    end: &FileSource,
-    own: &[String],
-    options: &Options,
-    monitor: &Monitor,
-) -> Result<Vec<Located>, Error> {
-    let given = Name::open(url, &end.storage, options, monitor)?;
+pub(super) async fn locate(url: &str, search: &Search<'_>) -> Result<Vec<Located>, Error> {
+    let given = Name::open(url, &search.end.storage, search.options, search.monitor)?;
     if !given.is_folder()
         && let Some(object) = given.clone().locate().await?
     {
@@ -102,10 +115,11 @@ pub(super) async fn locate(
     let folders: HashSet<_> = files.iter().flat_map(|(name, _)| name.ancestors().skip(1)).collect();
     let files = files.iter().filter(|(name, size)| *size > 0 || !folders.contains(name));
     let named = |file: &Path| Name { name: format!("{prefix}{}", file.display()), ..given.clone() };
-    let files: Vec<_> = files
-        .map(|&(name, _)| name.to_owned())
-        .filter(|name| !own.contains(&named(name).url()))
-        .collect();
+    let input = |&(name, size): &(&Path, u64)| {
+        let is_own = search.is_own(|| named(name).url(), || size);
+        is_own.map(|is_own| (!is_own).then(|| name.to_owned())).transpose()
+    };
+    let files: Vec<_> = files.filter_map(input).collect::<Result<_, _>>()?;
     let missing = |url: String| {
         Error::file(url)(io::Error::new(
             io::ErrorKind::NotFound,
@@ -115,8 +129,7 @@ pub(super) async fn locate(
     if files.is_empty() {
         return Err(missing(url.into()));
     }
-    let chosen: Vec<_> =
-        folder::choose(url, files, &end.format, monitor)?.iter().map(|file| named(file)).collect();
+    let chosen: Vec<_> = search.choose(url, files)?.iter().map(|file| named(file)).collect();
     let lookups = futures::stream::iter(chosen).map(|name| async move {
         let url = name.url();
         name.locate().await?.ok_or_else(|| missing(url))
@@ -168,25 +181,27 @@ pub(super) async fn prepare_upload(
     &Opening { options, monitor, ref interrupt, .. }: &Opening<'_>,
 ) -> Result<Upload, Error> {
     let given = Name::open(url, storage, options, monitor)?;
-    let overwrite = options.overwrite;
-    let is_taken = !given.is_folder() && given.clone().locate().await?.is_some();
-    let first_inside = async { given.bucket.list(&given.name)?.try_next().await };
+    let replaced = if given.is_folder() { None } else { given.find().await? };
+    let first_inside =
+        async { given.bucket.list(given.name.trim_end_matches('/'))?.try_next().await };
     let has_files = first_inside.await.map_err(Error::file(url))?.is_some();
-    if given.is_folder() || (has_files && !is_taken) {
-        return Err(Error::usage(format!("{url} is a folder; name a file in it")));
+    match (url.ends_with('/'), &replaced) {
+        (true, _) if has_files && !options.resume => {
+            return Err(Error::usage(format!("{url} is not empty; name a new folder")));
+        }
+        (false, None) if has_files || given.is_folder() => return Err(is_folder(url)),
+        (_, Some(_)) if !options.overwrite => return Err(exists(url)),
+        _ => {}
     }
-    if is_taken && !overwrite {
-        return Err(exists(url));
-    }
-    let (url, interrupt) = (url.to_owned(), interrupt.clone());
-    Ok(Box::new(move |whole| {
-        let file = File::open(whole).map_err(Error::file(whole))?;
-        given.bucket.upload(&file, &given.name, overwrite, &interrupt).map_err(|cause| match cause
-            .kind()
-        {
+    let interrupt = interrupt.clone();
+    let send = move |whole: &Path, suffix: &str, overwrite| {
+        let (file, name) = (File::open(whole).map_err(Error::file(whole))?, given.suffixed(suffix));
+        let sent = name.bucket.upload(&file, &name.name, overwrite, &interrupt);
+        sent.map_err(|cause| match cause.kind() {
             _ if interrupt.is_cancelled() => Error::Interrupted,
-            io::ErrorKind::AlreadyExists => exists(&url),
-            _ => Error::file(&url)(cause),
+            io::ErrorKind::AlreadyExists => exists(name.url()),
+            _ => Error::file(name.url())(cause),
         })
-    }))
+    };
+    Ok(Upload { send: Box::new(send), replaced_bytes: replaced.map_or(0, |object| object.size) })
 }

@@ -11,13 +11,16 @@ use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use super::folder::Search;
+use super::placement::Placement;
 use super::unchanged::{Checksum, LocalFile};
-use super::{FileSource, Located, Location};
-use crate::format::{Content, Destination, InputFile, Stream};
-use crate::pipeline::disk::absolute;
+use super::{FileSource, Located, Location, Manifest, Provenance, manifest};
+use crate::format::compression::Compression;
+use crate::format::{Content, Destination, InputFile, Stream, malformed};
+use crate::message::{message, option};
 use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
-use crate::pipeline::{Checkpointing, Monitor, Options, Region};
-use crate::{Error, FormatOptions, Rules};
+use crate::pipeline::{Monitor, Options, Region};
+use crate::{Error, Format, FormatOptions, Rules, Snapshot};
 
 /// Handing work to a thread costs as much as decoding a few kilobytes, so blocks go together up to this size.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -30,6 +33,9 @@ pub(crate) struct Files {
     /// What the records are for, unless that is another file.
     destination: Option<Destination>,
     rules: Rules,
+    rebase: bool,
+    /// One for each file, or none if no key is changed.
+    placements: Arc<[Placement]>,
     monitor: Monitor,
 }
 
@@ -44,16 +50,10 @@ impl FileSource {
         if self.inputs.is_empty() {
             return Err(Error::usage("there is no input; name at least one file"));
         }
-        let mut own = Vec::from_iter(output.map(Location::absolute));
-        own.extend(options.dead_letter.as_deref().map(absolute));
-        if let Checkpointing::File(path) = &options.checkpoint {
-            own.push(absolute(path));
-        }
+        let search = Search::new(self, output, options, monitor);
         let mut files = Vec::new();
         for input in &self.inputs {
-            files.extend(
-                monitor.unless_interrupted(input.locate(self, &own, options, monitor)).await?,
-            );
+            files.extend(monitor.unless_interrupted(input.locate(&search)).await?);
         }
         let (format, monitor) = (self.format.clone(), monitor.clone());
         Ok(Files {
@@ -61,6 +61,8 @@ impl FileSource {
             format,
             destination: None,
             rules: Rules::default(),
+            rebase: self.rebase,
+            placements: Arc::default(),
             monitor,
         })
     }
@@ -68,8 +70,29 @@ impl FileSource {
 
 impl Files {
     /// Reads the files as records for a store that has these rules.
-    pub(crate) fn bound_for(self, destination: Option<Destination>, rules: Rules) -> Self {
-        Self { destination, rules, ..self }
+    pub(crate) fn bound_for(
+        self,
+        destination: Option<Destination>,
+        rules: Rules,
+    ) -> Result<Self, Error> {
+        let placements = match (destination.as_ref().and_then(|to| to.path.as_ref()), self.rebase) {
+            (Some(path), false) => Placement::of_all(&self.files, path)?,
+            (None, true) => {
+                return Err(Error::Usage(message!(
+                    "{} is for a Firestore address",
+                    option("rebase")
+                )));
+            }
+            _ => Vec::new(),
+        };
+        for (index, placement) in placements.iter().enumerate() {
+            if let Some(note) = placement.explanation()
+                && (index == 0 || placements[index - 1] != *placement)
+            {
+                self.monitor.note(message!("{}: {}", self.files[index].input, note));
+            }
+        }
+        Ok(Self { destination, rules, placements: placements.into(), ..self })
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &Path> {
@@ -83,6 +106,44 @@ impl Files {
             return Ok(None);
         };
         Ok(Some(LocalFile::open(path, fingerprint.clone(), checksum.at_file(index))?.into()))
+    }
+
+    /// A file as its format's reader takes it, with nobody to hear of it.
+    fn input(&self, file: &Located, local: Option<Arc<LocalFile>>) -> InputFile {
+        let content = local.map(|local| local as _).or(file.remote.clone());
+        InputFile {
+            content: content.unwrap_or_else(|| Arc::new(Pipe(file.input.clone()))),
+            options: self.format.clone(),
+            destination: self.destination.clone(),
+            rules: self.rules.clone(),
+            rebase: self.rebase,
+            on_progress: Arc::new(drop),
+            on_note: Arc::new(drop),
+        }
+    }
+
+    /// Refuses a compressed file that has lost records. One that is cut between two frames reads with no error.
+    fn check_whole(&self, index: usize, file: &Located) -> io::Result<()> {
+        let Some(Manifest { records: Some(records), digest: Some(digest), .. }) = file.manifest
+        else {
+            return Ok(());
+        };
+        let has_size = file.fingerprint.as_ref().is_some_and(|print| print.bytes == digest.bytes);
+        if has_size || Compression::of(file.input.name()) == Compression::None {
+            return Ok(());
+        }
+        let blocks =
+            self.format.read(self.input(file, self.open_local(index, Checksum::default())?))?;
+        let found = blocks.map(|block| Ok(block?.count())).sum::<io::Result<u64>>()?;
+        if found >= records {
+            return Ok(());
+        }
+        Err(malformed(format!(
+            "it is cut short, with {found} of the {records} records that its manifest counts; copy it again, \
+             or remove {}{} to take what is left",
+            file.input,
+            manifest::SUFFIX
+        )))
     }
 
     /// Refuses to go on unless what an earlier run read is still the same.
@@ -144,6 +205,23 @@ impl JobSource for Files {
     fn files(&self) -> &[Located] {
         &self.files
     }
+
+    /// That of the files, if they all have the same.
+    async fn provenance(&self, _: Option<Snapshot>) -> Provenance {
+        let mut each = self.files.iter().map(|file| match &file.manifest {
+            Some(manifest) => manifest.provenance.clone(),
+            None if self.format.format_of(file.input.name()) == Format::Managed => {
+                Provenance { path: Some(String::new()), ..Provenance::default() }
+            }
+            None => Provenance::default(),
+        });
+        let first = each.next().unwrap_or_default();
+        each.fold(first, |common, next| match common.path == next.path {
+            true if common == next => common,
+            true => Provenance { path: common.path, ..Provenance::default() },
+            false => Provenance::default(),
+        })
+    }
 }
 
 struct Cutter<'a> {
@@ -188,7 +266,11 @@ impl<'a> Cutter<'a> {
     }
 
     fn cut_all(&mut self) -> Result<(), Error> {
-        for (index, file) in self.files.files.iter().enumerate() {
+        let Files { files, placements, .. } = self.files;
+        for (index, file) in files.iter().enumerate() {
+            self.files.check_whole(index, file).map_err(Error::file(file.input.name()))?;
+        }
+        for (index, file) in files.iter().enumerate() {
             // Wrong usage promises that nothing was done, which no longer holds after an earlier input.
             let is_first = self.records == 0;
             self.cut(index, file).map_err(|cause| match is_first {
@@ -196,28 +278,35 @@ impl<'a> Cutter<'a> {
                 false => Error::File { path: file.input.to_string(), cause: Arc::new(cause) },
             })?;
         }
+        if self.records == 0 && placements.iter().any(|one| matches!(one, Placement::Pick(_))) {
+            return Err(Error::NoRecords(message!(
+                "the address picks a part of the export, which has no document there; check the address, \
+                 or give {} to put all of the export under it",
+                option("rebase").on()
+            )));
+        }
         Ok(())
     }
 
     fn cut(&mut self, index: usize, file: &Located) -> io::Result<()> {
-        let local = self.files.open_local(index, self.checksum)?;
+        let (before, mut records) = (self.checksum, 0);
+        let local = self.files.open_local(index, before)?;
         let share = Arc::new(Mutex::new(0.0));
         let size = file.fingerprint.as_ref().map(|print| print.bytes);
         let reported = share.clone();
-        let content = local.clone().map(|local| local as _).or(file.remote.clone());
+        let placement = self.files.placements.get(index).unwrap_or(&Placement::Unchanged);
         let input = InputFile {
-            content: content.unwrap_or_else(|| Arc::new(Pipe(file.input.clone()))),
-            options: self.files.format.clone(),
-            destination: self.files.destination.clone(),
-            rules: self.files.rules.clone(),
             on_progress: Arc::new(move |share| *reported.lock() = share),
             on_note: self.files.monitor.note_listener(),
+            ..self.files.input(file, local.clone())
         };
         // A change explains whatever else is wrong, so it is looked for first.
         let unchanged = || local.as_ref().map_or(Ok(()), |local| local.check());
         let blocks = self.files.format.read(input);
         for block in unchanged().and(blocks)? {
             let block = unchanged().and(block)?;
+            records += block.count();
+            let block = placement.apply(block);
             self.records += block.count();
             self.estimate(share.lock().min(1.0) * size.unwrap_or(0) as f64);
             self.checksum = local.as_ref().map_or(self.checksum, |local| *local.checksum.lock());
@@ -237,6 +326,15 @@ impl<'a> Cutter<'a> {
         self.done_bytes += size.unwrap_or(0);
         if let Some((local, size)) = local.as_ref().zip(size) {
             self.checksum = local.checksum_to(size)?;
+        }
+        if let Some(Manifest { records: Some(written), digest: Some(digest), .. }) = file.manifest
+            && (size != Some(digest.bytes)
+                || local.is_some() && !self.checksum.ends_with(before, digest))
+        {
+            self.files.monitor.note(format!(
+                "{} has been edited or cut short since it was written; it had {written} records, and has {records}",
+                file.input
+            ));
         }
         unchanged()
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Located;
+use super::{Digest, Located};
 use crate::Timestamp;
 use crate::format::{Content, Stream, malformed};
 
@@ -40,7 +40,10 @@ pub(in crate::pipeline) fn fingerprints(files: &[Located]) -> Vec<(String, Value
     let prints = Vec::from_iter(files.iter().filter_map(|file| file.fingerprint.as_ref()));
     let places = Vec::from_iter(prints.iter().map(|print| &print.place));
     let list = |list| ("list of inputs".to_owned(), list);
-    match prints.len() {
+    let origins =
+        Vec::from_iter(files.iter().map(|file| file.manifest.as_ref()?.provenance.path.as_ref()));
+    let origins = origins.iter().any(Option::is_some).then(|| digest(&origins));
+    let mut facts: Vec<_> = match prints.len() {
         0 => Vec::new(),
         1..=NAMED_FILES => {
             let each = prints.iter().map(|print| (format!("input {}", print.place), json!(print)));
@@ -53,7 +56,9 @@ pub(in crate::pipeline) fn fingerprints(files: &[Located]) -> Vec<(String, Value
             });
             [list(digest(places))].into_iter().chain(runs).collect()
         }
-    }
+    };
+    facts.extend((!prints.is_empty()).then(|| ("input's manifest".into(), origins.into())));
+    facts
 }
 
 fn digest(facts: impl Serialize) -> Value {
@@ -74,6 +79,12 @@ impl Checksum {
     /// Goes on to the start of another file.
     pub(super) fn at_file(self, file: usize) -> Self {
         Self { file, bytes: 0, ..self }
+    }
+
+    /// Whether its last file, which came after `before`, has this digest.
+    pub(super) fn ends_with(self, before: Self, Digest { bytes, crc32c }: Digest) -> bool {
+        self.bytes == bytes
+            && self.crc == crc32c::crc32c_combine(before.crc, crc32c, bytes as usize)
     }
 }
 

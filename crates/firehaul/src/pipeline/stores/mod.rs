@@ -1,5 +1,6 @@
 //! Stores as the ends of a job.
 
+mod claims;
 mod key_list;
 #[cfg(feature = "rehearse")]
 mod rehearsal;
@@ -7,14 +8,18 @@ mod sink;
 mod source;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "rehearse")]
 pub use self::rehearsal::Rehearsal;
+pub(crate) use self::sink::Repeats;
 use super::Region;
 use crate::database::route_to;
+use crate::message::{message, option};
+use crate::store::Model;
 use crate::transport::default_project;
 use crate::{Address, Database, Error, Selection, Settings, store};
 
@@ -64,13 +69,33 @@ impl StoreSource {
     }
 
     /// The target that writes its records back where they were.
-    pub(crate) fn in_place(&self, rehearse: bool) -> StoreTarget {
-        StoreTarget { address: self.base(), settings: self.settings.clone(), rehearse }
+    pub(crate) fn in_place(&self, rehearse: bool) -> Result<StoreTarget, Error> {
+        let model = self.model()?;
+        if self.selection.start.as_ref().is_some_and(|key| is_empty_key(&*model, key)) {
+            return Err(selects_every_row("start"));
+        }
+        Ok(StoreTarget { address: self.base(), settings: self.settings.clone(), rehearse })
+    }
+
+    /// What its records mean, with their keys starting from its [`base`](Self::base).
+    pub(crate) fn model(&self) -> Result<Arc<dyn Model>, Error> {
+        Ok(Database::open_with(self.base(), &self.settings)?.store().model())
     }
 
     pub(crate) fn database(&self) -> Result<Database, Error> {
         Database::open_with(self.address.clone(), &self.settings)
     }
+}
+
+fn is_empty_key(model: &dyn Model, key: &str) -> bool {
+    model.parse_key(key).is_ok_and(|key| key.is_empty())
+}
+
+fn selects_every_row(name: &'static str) -> Error {
+    Error::Usage(message!(
+        "an empty {} selects every row; to mean that, leave it out",
+        option(name)
+    ))
 }
 
 /// The address, and where its requests really go.
@@ -104,6 +129,7 @@ impl StoreTarget {
 
     /// The same, with the project and the server that it would otherwise take from the environment.
     pub(crate) fn resolved(self) -> Result<Self, Error> {
+        self.address.check_writable()?;
         let route = route_to(&self.address, &self.settings)?;
         let address = if self.rehearse { stand_in(self.address) } else { self.address };
         Ok(Self {
@@ -153,9 +179,11 @@ pub struct Forecast {
 }
 
 /// Operations that Firestore charges for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Billable {
+    /// Documents read. The rehearsal has read them too.
+    pub reads: u64,
     /// Documents set, merged, created or updated.
     pub writes: u64,
     /// Documents deleted.

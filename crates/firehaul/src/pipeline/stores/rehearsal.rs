@@ -26,6 +26,7 @@ impl Rehearsal {
         settings: &Settings,
         qos: &QosBuilder,
     ) -> Result<Self, Error> {
+        address.check_writable()?;
         let config = Config { discard: true, ..Config::default() };
         let sandbox = Sandbox::start(config).await.map_err(Error::file("the sandbox"))?;
         let (route, address) = (route_to(&address, settings)?, stand_in(address));
@@ -49,9 +50,10 @@ impl Rehearsal {
     /// The cost of writing this many records.
     pub fn forecast(&self, written: u64) -> Forecast {
         let stats = self.sandbox.stats();
-        let billable = Billable { writes: stats.applied - stats.deletes, deletes: stats.deletes };
+        let billable =
+            Billable { reads: 0, writes: stats.applied - stats.deletes, deletes: stats.deletes };
         Forecast {
-            billable: self.target.store().model().bills_writes().then_some(billable),
+            billable: self.target.store().model().bills_operations().then_some(billable),
             least_duration: self.real.least_duration(written),
         }
     }

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use firehaul_qos::{QosBuilder, Safety};
+use parking_lot::Mutex;
 
+use super::claims::{Claim, Claims, claim};
 use super::{Forecast, StoreTarget};
-use crate::message::{message, option};
+use crate::message::message;
 use crate::pipeline::append::Mark;
 use crate::pipeline::dead_letters::DeadLetters;
-use crate::pipeline::journal::Journal;
 use crate::pipeline::sink::{Item, Opening, Sink, Slot, Target};
-use crate::pipeline::{Monitor, Options, Progress, Region};
+use crate::pipeline::{Monitor, Options, Progress, Region, Sidecar, blocking};
+use crate::record::{Record, Value, digest};
 use crate::store::{Content, Model, Prepared};
-use crate::write::{Rejection, Subject};
-use crate::writer::{JobSetup, LEASE, Reservation};
-use crate::{Code, Database, Error, Invalid, Rules, Status, Writer, WriterBuilder};
+use crate::write::{Rejection, Subject, Write};
+use crate::writer::{JobSetup, LEASE, Reservation, Save};
+use crate::{Code, Database, Error, Invalid, Rules, Scan, Status, Writer, WriterBuilder};
 
 /// Gives the cost of the real job from the number of records written. It keeps the sandbox running.
 type Forecaster = Box<dyn Fn(u64) -> Forecast + Send + Sync>;
@@ -26,6 +28,18 @@ pub(crate) struct CheckedStore {
     qos: QosBuilder,
     rules: Rules,
     rehearsal: Option<Forecaster>,
+    pub(crate) repeats: Repeats,
+    /// The schema to give it before the first write.
+    pub(crate) schema: Option<serde_json::Value>,
+}
+
+/// What becomes of a record that would replace one that the job has written to the same key.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Repeats {
+    Written,
+    /// It is written, and the job says at its end how many there were.
+    Counted,
+    Failed,
 }
 
 impl StoreTarget {
@@ -58,7 +72,14 @@ impl StoreTarget {
                 ));
             }
         };
-        let target = CheckedStore { database, qos, rules, rehearsal };
+        let target = CheckedStore {
+            database,
+            qos,
+            rules,
+            rehearsal,
+            repeats: Repeats::Written,
+            schema: None,
+        };
         target.builder().check().map(|_| target)
     }
 }
@@ -95,13 +116,25 @@ impl Target for CheckedStore {
             builder = with_dead_letters(builder, dead_letters, ledger.written);
         }
         let is_conditional = opening.effect.is_conditional;
-        let saving = journal.clone();
+        let log = journal.checkpoint.as_ref().map(|checkpoint| Sidecar::Claims.beside(checkpoint));
+        let resume = opening.options.resume;
+        let claims = match self.repeats {
+            Repeats::Written => None,
+            _ => Some(Arc::new(Mutex::new(
+                blocking(move || Claims::open(log.as_deref(), resume)).await?,
+            ))),
+        };
+        let save: Save = Arc::new({
+            let (journal, claims) = (journal.clone(), claims.clone());
+            move |ledger| {
+                claims.iter().try_for_each(|claims| claims.lock().sync())?;
+                journal.save(ledger, Mark::default())
+            }
+        });
         builder.job = Some(JobSetup {
             inputs,
             earlier: ledger,
-            save: journal
-                .is_needed
-                .then(|| Arc::new(move |ledger| saving.save(ledger, Mark::default())) as _),
+            save: journal.is_needed.then(|| save.clone()),
             // A resumed scan would not find a deleted record again, and so would not count it.
             lease: if opening.effect.deletes { 0 } else { LEASE },
             can_resume: journal.checkpoint.is_some(),
@@ -111,9 +144,11 @@ impl Target for CheckedStore {
         Ok(StoreSink {
             writer: builder.start()?,
             target: self,
-            journal,
+            save,
+            claims,
+            repeated: AtomicU64::new(0),
             is_conditional,
-            is_from_scan: opening.scan.is_some(),
+            scan: opening.scan,
             is_connected,
             monitor,
         })
@@ -145,28 +180,74 @@ fn with_dead_letters(
 pub(crate) struct StoreSink {
     writer: Writer,
     target: CheckedStore,
-    journal: Arc<Journal>,
+    save: Save,
+    claims: Option<Arc<Mutex<Claims>>>,
+    repeated: AtomicU64,
     is_conditional: bool,
-    is_from_scan: bool,
+    scan: Option<Scan>,
     is_connected: AtomicBool,
     monitor: Monitor,
 }
 
+/// A chunk's records, encoded.
+#[derive(Default)]
+pub(crate) struct Writes {
+    /// Each with its number.
+    writes: Vec<(u64, Prepared)>,
+    /// Each with the index of its write.
+    claims: Vec<(usize, Claim)>,
+}
+
+impl StoreSink {
+    /// A write's claim to its key. One that is meant to add to what is there makes none.
+    fn claim(&self, slot: &Slot<'_>, record: &Record, write: &Write) -> Option<Claim> {
+        self.claims.as_ref()?;
+        let op = match record.get("__op__") {
+            Some(Value::Str(name)) => name,
+            _ => self.target.rules.op.name(),
+        };
+        // A stored record may be read again under another number, and must then be known for the same.
+        let claimant = slot.source.map_or(slot.stamp.serial, |(_, source)| {
+            digest(source.stored_key()).wrapping_add(slot.result.into())
+        });
+        (op == "set" && write.safety != Safety::Unsafe).then(|| claim(write.key_bytes(), claimant))
+    }
+
+    fn repeat(&self, content: &mut Content) {
+        self.repeated.fetch_add(1, Relaxed);
+        if let (Content::Write(write), Repeats::Failed) = (&*content, self.target.repeats) {
+            let cause = Invalid::new(
+                "the filter has given this key to another record already; give each a key of its own, or \
+                 set .__op__ = \"merge\" to combine them",
+            );
+            *content =
+                Content::Rejected(Rejection::new(cause, Subject::Write(write.clone())).into());
+        }
+    }
+}
+
 impl Sink for StoreSink {
-    /// Each write with its number.
-    type Prepared = Vec<(u64, Prepared)>;
+    type Prepared = Writes;
     type Output = Option<Forecast>;
 
     const IS_REMOTE: bool = true;
 
     fn room_for(records: usize) -> Self::Prepared {
-        Vec::with_capacity(records)
+        Writes { writes: Vec::with_capacity(records), claims: Vec::new() }
     }
 
     #[inline]
     fn prepare(&self, slot: &Slot<'_>, item: Item<'_>, into: &mut Self::Prepared) {
         let mut content = match item {
-            Item::Record(record) => self.writer.encoder().record(record, &slot.stamp).content,
+            Item::Record(record) => {
+                let content = self.writer.encoder().record(record, &slot.stamp).content;
+                if let Content::Write(write) = &content
+                    && let Some(claim) = self.claim(slot, record, write)
+                {
+                    into.claims.push((into.writes.len(), claim));
+                }
+                content
+            }
             Item::Failed(refusal) => Content::Rejected(refusal.into()),
             Item::Skipped => Content::Skipped,
             Item::AlreadyWritten => Content::AlreadyWritten,
@@ -186,10 +267,12 @@ impl Sink for StoreSink {
             Content::Write(write) if self.is_conditional => {
                 (write.safety, write.rereads) = (write.safety.max(Safety::Guarded), slot.rereads)
             }
-            Content::Rejected(refusal) => refusal.source_key = slot.source_key(),
+            Content::Rejected(refusal) => {
+                refusal.source_key = slot.source_key().or(refusal.source_key.take())
+            }
             _ => {}
         }
-        into.push((slot.stamp.serial, Prepared { content, origin: slot.origin }));
+        into.writes.push((slot.stamp.serial, Prepared { content, origin: slot.origin }));
     }
 
     fn take_part(writes: &mut Self::Prepared) -> Self::Prepared {
@@ -197,13 +280,21 @@ impl Sink for StoreSink {
     }
 
     async fn start(&self) -> Result<(), Error> {
+        if let Some(schema) = &self.target.schema {
+            self.target.database.store().create(schema).await?;
+        }
         self.target.database.connect().await.inspect(|()| self.is_connected.store(true, Relaxed))
     }
 
-    async fn write(&self, writes: Self::Prepared, reservation: Reservation) -> Result<(), Error> {
+    async fn write(&self, prepared: Writes, reservation: Reservation) -> Result<(), Error> {
+        let Writes { mut writes, claims } = prepared;
         self.writer.reserve(reservation);
+        if let Some(granted) = self.claims.clone() {
+            let refused = blocking(move || granted.lock().grant(&claims)).await?;
+            refused.into_iter().for_each(|index| self.repeat(&mut writes[index].1.content));
+        }
         self.writer
-            .write_numbered(if self.is_from_scan { interleave(writes) } else { writes })
+            .write_numbered(if self.scan.is_some() { interleave(writes) } else { writes })
             .await
     }
 
@@ -216,16 +307,7 @@ impl Sink for StoreSink {
     }
 
     async fn close(&self) -> Result<(), Error> {
-        let closed = self.writer.close().await;
-        let untimed = self.writer.encoder().untimed_increment();
-        if let Some(micros) = untimed.filter(|_| self.writer.ledger().may_have_written()) {
-            self.monitor.note(message!(
-                "Increments with no timestamp go to new cells, from timestamp {micros} on, and not to any \
-                 earlier total. To keep one running total, give every job the same time, such as {}.",
-                option("timestamp").set_to(0)
-            ));
-        }
-        closed.map(drop)
+        self.writer.close().await.map(drop)
     }
 
     fn abort(&self) {
@@ -236,7 +318,7 @@ impl Sink for StoreSink {
         let mut ledger = self.writer.ledger();
         // Every answer is in. If all were refusals, as for a missing table, a fresh run repeats nothing.
         ledger.sent_unsafe &= ledger.may_have_written();
-        self.journal.save(ledger, Mark::default())
+        (self.save)(ledger)
     }
 
     fn finish(&self) -> Result<Option<Forecast>, Error> {
@@ -246,7 +328,20 @@ impl Sink for StoreSink {
                 "the source has not given again all that it gave before the job stopped",
             ));
         }
-        Ok(self.target.rehearsal.as_ref().map(|forecast| forecast(ledger.written)))
+        if let (Repeats::Counted, repeated @ 1..) =
+            (self.target.repeats, self.repeated.load(Relaxed))
+        {
+            self.monitor.note(message!(
+                "Keys repeat: {repeated} of the records would overwrite an earlier record of this job."
+            ));
+        }
+        let mut forecast = self.target.rehearsal.as_ref().map(|forecast| forecast(ledger.written));
+        if let Some((forecast, scan)) = forecast.as_mut().zip(self.scan.as_ref())
+            && scan.store.model().bills_operations()
+        {
+            forecast.billable.get_or_insert_default().reads = scan.metrics().records;
+        }
+        Ok(forecast)
     }
 
     fn progress(&self) -> Progress {

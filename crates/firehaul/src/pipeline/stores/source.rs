@@ -13,15 +13,18 @@ use futures::future::Either;
 use futures::stream::{self, BoxStream, Stream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::StoreSource;
 use super::key_list::{KeyList, Keys};
+use super::{StoreSource, is_empty_key, selects_every_row};
+use crate::pipeline::checkpoint::without_unset;
 use crate::pipeline::disk::joined;
+use crate::pipeline::files::Provenance;
 use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
 use crate::pipeline::{Monitor, Options, Region, Sidecar};
 use crate::scan::Rereader;
-use crate::{Batch, Error, Part, Scan, Selection, Snapshot};
+use crate::{Batch, Error, Part, Scan, Selection, Snapshot, Status, Timestamp};
 
 /// Batches are gathered into a chunk up to this size, or for this long. The first is enough to be worth handing to a
 /// thread. The second gives a store keys from many parts at once.
@@ -47,6 +50,7 @@ pub(crate) struct ScanPosition {
 pub(crate) struct ScanSource {
     scan: Scan,
     region: Region,
+    provenance: Provenance,
     /// Whether to read ranges that lie far apart at the same time, for a sink that is a store.
     scatters: bool,
     /// Where the key list goes. Without a checkpoint, it is a temporary file.
@@ -70,10 +74,22 @@ impl StoreSource {
         monitor: &Monitor,
     ) -> Result<ScanSource, Error> {
         let scan = Scan::new(&self.database()?, reading, &options.qos)?;
+        // It is what a shell makes of a variable that is not set.
+        if reading.prefix.as_ref().is_some_and(|key| is_empty_key(&*scan.store.model(), key)) {
+            return Err(selects_every_row("prefix"));
+        }
+        scan.scanner.remark().into_iter().for_each(|remark| monitor.note(remark));
         let region = self.region()?.narrowed(scan.scanner.key_range());
+        let provenance = Provenance {
+            address: Some(scan.store.address().clone()),
+            selection: without_unset(&json!(self.selection)),
+            path: scan.store.model().destination().path.map(|_| self.base().split().1),
+            ..Provenance::default()
+        };
         Ok(ScanSource {
             scan,
             region,
+            provenance,
             scatters: true,
             list_path: None,
             list: OnceLock::new(),
@@ -83,6 +99,11 @@ impl StoreSource {
 }
 
 impl ScanSource {
+    pub(crate) async fn schema(&self) -> Result<Option<Value>, Error> {
+        let explain = |status: Status| status.advise("the source's schema could not be read");
+        self.scan.store.schema().await.map_err(explain).map_err(Error::Service)
+    }
+
     async fn start(&self, snapshot: Option<Snapshot>) -> Result<Chunks<'_>, Error> {
         let Scan { scanner, selection, .. } = &self.scan;
         if selection.at.is_none() && !scanner.is_in_key_order() {
@@ -215,8 +236,18 @@ impl JobSource for ScanSource {
         self.scan_at(position.and_then(|position| self.snapshot_at(position))).map(Some)
     }
 
-    fn keep_beside(&mut self, checkpoint: &Path) {
-        self.list_path = Some(Sidecar::Keys.beside(checkpoint));
+    async fn provenance(&self, snapshot: Option<Snapshot>) -> Provenance {
+        // The records are worth having without it.
+        let schema = self.schema().await.unwrap_or_default();
+        Provenance { snapshot, schema, ..self.provenance.clone() }
+    }
+
+    fn set_up(&mut self, started: Timestamp, checkpoint: Option<&Path>) -> Result<(), Error> {
+        self.list_path = checkpoint.map(|checkpoint| Sidecar::Keys.beside(checkpoint));
+        let selection = Selection::clone(&self.scan.selection);
+        self.scan =
+            self.scan.with(Selection { now: selection.now.or(Some(started)), ..selection })?;
+        Ok(())
     }
 
     fn sync(&self) -> Result<(), Error> {

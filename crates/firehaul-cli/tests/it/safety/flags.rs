@@ -1,0 +1,266 @@
+//! Every command is given every flag. One that it accepts must change what it does.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use firehaul_sandbox::{Action, Message};
+use serde_json::json;
+
+use crate::changing::for_each;
+use crate::process::is_write;
+use crate::support::{Scene, TABLE, USERS};
+
+/// Each kind of job, on each kind of store and file. `F` and `B` start the addresses.
+const JOBS: [&str; 23] = [
+    "import docs.jsonl F/new",
+    "import sheet.csv F/new",
+    "import rows.jsonl B/new",
+    "export F/users",
+    "export F/users out.jsonl",
+    "export F/users out.csv",
+    "export B/t out.jsonl",
+    "export docs.jsonl out.json",
+    "export docs.jsonl out.csv",
+    "export sheet.csv out.jsonl",
+    "copy F/users firestore://q/users",
+    "copy B/t B/new",
+    "update F/users --yes --jq .x=1",
+    "update B/t --yes --jq .cf.x=1",
+    "delete F/users --yes",
+    "delete B/t --yes",
+    "verify sheet.csv F/users",
+    "verify docs.jsonl docs.jsonl",
+    "verify F/users F/new",
+    "verify B/t B/t",
+    "ls F/users",
+    "get F/users a",
+    "get B/t a",
+];
+
+/// What a job must do for a flag to have a way to take effect.
+#[derive(Clone, Copy)]
+enum Needs {
+    /// Nothing: its effect shows in the job's output, requests, files or data.
+    Change,
+    Calls,
+    Writes,
+    ReadsCsv,
+    HasCsv,
+    MakesFile,
+    /// It reads a file, and its command line has this text.
+    ReadsFile(&'static str),
+    /// Its command line has this text.
+    Is(&'static str),
+}
+
+use Needs::*;
+
+/// Each flag with a value. Where a flag acts only on some data or under some faults, the jobs that can meet those.
+const FLAGS: &[(&str, Needs)] = &[
+    ("--app-profile batch", Change),
+    ("--at now", Change),
+    ("--auto-id", ReadsFile("import")),
+    ("--backup backup.jsonl", Change),
+    ("--batch-initial-count 2", Writes),
+    ("--batch-max-bytes 1MiB", Writes),
+    ("--batch-max-count 2", Writes),
+    ("--batch-target-latency 1s", Writes),
+    ("--buffer-max-bytes 1MiB", Writes),
+    ("--buffer-max-count 9", Writes),
+    ("--checkpoint absent/saved", Change),
+    ("--create-table", Change),
+    ("--date-order dmy", ReadsCsv),
+    ("--dead-letter dead.jsonl", Change),
+    ("--decimal comma", HasCsv),
+    ("--delimiter |", Change),
+    ("--encoding windows-1252", ReadsCsv),
+    ("--end b", Change),
+    ("--endpoint https://127.0.0.1:9", Change),
+    ("--family cf", Is("verify docs.jsonl docs")),
+    ("--format parquet", Change),
+    ("--from-app-profile batch", Change),
+    ("--from-at now", Change),
+    ("--from-emulator localhost:PORT", Change),
+    ("--from-endpoint https://127.0.0.1:9", Change),
+    ("--from-format parquet", Change),
+    ("--give-up-after 9m", Calls),
+    ("--group", Change),
+    ("--header a,b", Change),
+    ("--help", Change),
+    ("--hint-max-num-workers 2", Writes),
+    ("--id n", ReadsFile("")),
+    ("--initial-backoff 1s", Calls),
+    ("--jq .y={z:1}", Change),
+    ("--json", Change),
+    ("--keep-references", Is("verify")),
+    ("--latest", Change),
+    ("--limit 1", Change),
+    ("--log json", Is("")),
+    ("--max-attempts 2", Calls),
+    ("--max-parallelism 2", Calls),
+    ("--metrics-addr 127.0.0.1:0", Change),
+    ("--no-quotes", ReadsCsv),
+    ("--null 1", HasCsv),
+    ("--op delete", Change),
+    ("--order-by n", Change),
+    ("--ordering none", Writes),
+    ("--overload-ratio 1.2", Calls),
+    ("--overwrite", MakesFile),
+    ("--prefix a", Change),
+    ("--ramp-up on", Writes),
+    ("--rate 9999", Calls),
+    ("--raw", HasCsv),
+    ("--rebase", ReadsFile("F/")),
+    ("--recursive", Is("F/users")),
+    ("--rehearse", Change),
+    ("--report report.html", Change),
+    ("--report-diagnostic-metrics", Writes),
+    ("--request-timeout 9s", Calls),
+    ("--resume", Change),
+    ("--sample-period 3m", Writes),
+    ("--sample-period-bucket-size 20s", Writes),
+    ("--select n", Change),
+    ("--shallow", Change),
+    ("--skip-rows 1", Change),
+    ("--start b", Change),
+    ("--storage-endpoint https://127.0.0.1:9", Change),
+    ("--throttle-duration 1s", Calls),
+    ("--time-zone Europe/Berlin", ReadsCsv),
+    ("--timestamp 5000", Change),
+    ("--to-app-profile batch", Change),
+    ("--to-at now", Change),
+    ("--to-decimal comma", Is("out.csv")),
+    ("--to-delimiter |", Change),
+    ("--to-emulator localhost:PORT", Change),
+    ("--to-endpoint https://127.0.0.1:9", Change),
+    ("--to-null NA", Is("out.csv")),
+    ("--totals skip", ReadsCsv),
+    ("--types n=string", Change),
+    ("--verbose", Is("")),
+    ("--where n==1", Change),
+    ("--yes", Change),
+];
+
+/// All that a run was seen to do.
+#[derive(Debug, PartialEq)]
+struct Seen {
+    status: Option<i32>,
+    output: BTreeSet<String>,
+    calls: BTreeSet<String>,
+    has_written: bool,
+    files: BTreeSet<String>,
+    data: String,
+}
+
+/// Text without what differs from run to run: times, ports and durations.
+fn steady(text: &str) -> String {
+    let text = text
+        .split(" in ")
+        .next()
+        .filter(|_| text.contains("read,") || text.contains("compared"))
+        .unwrap_or(text);
+    let is_short = |run: &&[u8]| run.len() < 5 || !run[0].is_ascii_digit();
+    let runs = text.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());
+    String::from_utf8(Vec::from_iter(runs.filter(is_short)).concat()).unwrap()
+}
+
+fn observe(job: &str, flag: &str) -> Seen {
+    let scene = Scene::new();
+    for (key, n) in [("a", 1), ("b", 2)] {
+        scene.store(USERS).merge(key, json!({"n": n}));
+        [1000, 2000]
+            .into_iter()
+            .for_each(|time| scene.store(TABLE).merge_at(key, &json!({"n": n}), time));
+    }
+    scene.store(USERS).merge("a/users/c", json!({"n": 3}));
+    let document = "{\"__name__\":\"r\",\"n\":1,\"by\":{\"__ref__\":\"users/a\"}}\n";
+    if job.starts_with("copy F") {
+        scene.import(document, USERS, "").exits(0);
+    }
+    scene.write("docs.jsonl", document);
+    scene.write("rows.jsonl", r#"{"__key__":"r","cf":{"n":1}}"#);
+    scene.write("sheet.csv", "__name__,n\na,1\nc,3\n");
+
+    let calls = Arc::new(Mutex::new((BTreeSet::new(), false)));
+    let log = calls.clone();
+    scene.sandbox.intercept(move |call| {
+        let (calls, has_written) = &mut *log.lock().unwrap();
+        *has_written |= is_write(call);
+        calls.insert(match &call.message {
+            Message::BatchWrite(_) => "BatchWrite".into(),
+            Message::MutateRows(request) => format!("MutateRows {}", request.app_profile_id),
+            other => steady(&format!("{other:?}")),
+        });
+        Action::Serve
+    });
+    let line =
+        format!("{job} {flag}").replace("F/", "firestore://p/").replace("B/", "bigtable://p/i/");
+    let ended = scene.run(&line.replace("PORT", &scene.sandbox.address().port().to_string()));
+    let (calls, has_written) = calls.lock().unwrap().clone();
+    let read =
+        |name: &str| Some(format!("{name}: {}", std::fs::read_to_string(scene.path(name)).ok()?));
+    let files = ["out.jsonl", "out.json", "out.csv", "dead.jsonl", "backup.jsonl", "report.html"];
+    let files = String::from_iter(files.into_iter().filter_map(read).map(|text| text + "\n"));
+    let documents = scene.sandbox.documents().into_iter();
+    let documents = Vec::from_iter(
+        documents.map(|one| (one.name, std::collections::BTreeMap::from_iter(one.fields))),
+    );
+    let rows = ["t", "new"]
+        .map(|table| scene.sandbox.rows(&format!("projects/p/instances/i/tables/{table}")));
+    Seen {
+        status: ended.status,
+        output: ended.stdout.lines().chain(ended.stderr.lines()).map(steady).collect(),
+        calls,
+        has_written,
+        files: files.lines().map(steady).collect(),
+        data: steady(&format!("{documents:?} {rows:?}")),
+    }
+}
+
+#[test]
+fn the_table_has_every_flag_of_every_command() {
+    let scene = Scene::new();
+    let commands = BTreeSet::from_iter(JOBS.map(|job| job.split(' ').next().unwrap()));
+    let help = String::from_iter(
+        commands.iter().map(|command| scene.run(&format!("{command} --help")).stdout),
+    );
+    let declared =
+        help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
+    let flags =
+        declared.filter_map(|line| line.split([' ', '.']).find(|word| word.starts_with("--")));
+    let listed = FLAGS.iter().map(|(flag, _)| flag.split(' ').next().unwrap());
+    assert_eq!(BTreeSet::from_iter(flags), BTreeSet::from_iter(listed));
+}
+
+#[test]
+fn no_flag_is_accepted_and_ignored() {
+    let ignored = Mutex::new(Vec::new());
+    for_each(JOBS.chunks(6), |jobs| {
+        for job in jobs {
+            let plain = observe(job, "");
+            assert!(matches!(plain.status, Some(0 | 3)), "{job}: {plain:?}");
+            assert_eq!(
+                plain,
+                observe(job, ""),
+                "{job} must be steady, or any flag would seem to change it"
+            );
+            let reads_file = job.split(' ').nth(1).is_some_and(|first| first.contains('.'));
+            for &(flag, needs) in FLAGS {
+                let can_act = match needs {
+                    Change => false,
+                    Calls => !plain.calls.is_empty(),
+                    Writes => plain.has_written,
+                    ReadsCsv => job.contains("sheet.csv"),
+                    HasCsv => job.contains(".csv"),
+                    MakesFile => job.contains(" out."),
+                    ReadsFile(text) => reads_file && job.contains(text),
+                    Is(text) => job.contains(text),
+                };
+                if !can_act && observe(job, flag) == plain {
+                    ignored.lock().unwrap().push(format!("{job} {flag}"));
+                }
+            }
+        }
+    });
+    assert_eq!(ignored.into_inner().unwrap(), [""; 0]);
+}

@@ -1,0 +1,185 @@
+//! An export says where it came from, and how much it holds.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::{OTHER_ROOT, ROOT};
+use crate::jobs::named;
+use crate::support::{Scene, TABLE, USERS, records};
+
+const TREE: [&str; 5] =
+    ["orgs/acme", "orgs/acme/users/1", "orgs/acme2/users/1", "orgs/beta/users/2", "plans/free"];
+
+fn tenants() -> Scene {
+    let scene = Scene::new();
+    scene.seed(ROOT, named(&TREE));
+    scene
+}
+
+impl Scene {
+    fn manifest(&self, name: &str) -> Value {
+        self.read(&format!("{name}.firehaul-manifest")).parse().unwrap()
+    }
+
+    /// What importing `file` at this path leaves in a project of its own.
+    #[track_caller]
+    fn restored(&self, file: &str, path: &str, flags: &str) -> Vec<String> {
+        let root = format!("firestore://restored{}", self.sandbox.stats().requests);
+        self.run(&format!("import {file} {root}{path} {flags}")).exits(0);
+        self.run(&format!("verify {file} {root}{path} {flags}")).exits(0);
+        self.names(&root)
+    }
+}
+
+#[test]
+fn a_manifest_has_the_address_the_selection_the_snapshot_the_count_and_the_digest() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT}/orgs a.jsonl --at now --select n")).exits(0);
+    let (manifest, bytes) = (scene.manifest("a.jsonl"), scene.read("a.jsonl"));
+    assert!(manifest["snapshot"].as_str().unwrap().starts_with("20"));
+    let expected = json!({
+        "firehaul_manifest": 1, "address": "firestore://p/orgs", "path": "orgs",
+        "selection": {"at": "now", "select": ["n"]}, "snapshot": manifest["snapshot"], "records": 4,
+        "digest": {"bytes": bytes.len(), "crc32c": crc32c::crc32c(bytes.as_bytes())},
+        "schema": null, "is_backup": false, "collection_id": null,
+    });
+    assert_eq!(manifest, expected);
+    scene.import(records(TABLE, 1), TABLE, "").exits(0);
+    scene.run(&format!("export {TABLE} t.csv")).exits(0);
+    assert_eq!(
+        scene.manifest("t.csv")["schema"],
+        json!({"microseconds": false, "families": {"cf": {}}})
+    );
+}
+
+#[test]
+fn an_address_below_the_files_own_picks_that_part() {
+    let scene = tenants();
+    for file in ["all.jsonl.zst", "all.csv", "all.parquet", "all.json", "all/"] {
+        scene.run(&format!("export {ROOT} {file}")).exits(0);
+        assert_eq!(scene.restored(file, "/orgs/acme", ""), TREE[..2]);
+        assert_eq!(scene.restored(file, "/orgs/beta/users", ""), [TREE[3]]);
+        let missed = scene.run(&format!("import {file} {OTHER_ROOT}/orgs/acem"));
+        missed.exits(1).says("no document there").says("--rebase").never_says("--resume");
+    }
+    assert!(scene.names(OTHER_ROOT).is_empty());
+}
+
+#[test]
+fn an_address_above_puts_the_documents_back_and_any_other_renames_them() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT}/orgs/acme acme.jsonl")).exits(0);
+    for path in ["", "/orgs", "/orgs/acme"] {
+        assert_eq!(scene.restored("acme.jsonl", path, ""), TREE[..2]);
+    }
+    assert_eq!(scene.restored("acme.jsonl", "/orgs/new", ""), ["orgs/new", "orgs/new/users/1"]);
+    scene.run(&format!("export {ROOT} all.jsonl")).exits(0);
+    assert_eq!(
+        scene.restored("all.jsonl", "/old/2024", "--rebase"),
+        TREE.map(|name| format!("old/2024/{name}"))
+    );
+}
+
+#[test]
+fn a_backup_and_a_conversion_know_their_place_and_a_rekeyed_export_has_none() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT}/orgs kept.jsonl --jq .n=2")).exits(0);
+    scene.run("export kept.jsonl converted.parquet").exits(0);
+    scene
+        .run(&format!(r#"export {ROOT}/plans moved.jsonl --jq .__name__="tiers/"+.__name__"#))
+        .exits(0);
+    scene.run(&format!("delete {ROOT}/orgs --yes --backup backup.jsonl.gz")).exits(0);
+    for file in ["kept.jsonl", "converted.parquet", "backup.jsonl.gz"] {
+        assert_eq!(scene.manifest(file)["records"], 4);
+        assert_eq!(scene.restored(file, "", ""), TREE[..4]);
+    }
+    assert_eq!(scene.restored("moved.jsonl", "", ""), ["tiers/free"]);
+}
+
+#[test]
+fn exports_that_an_address_could_take_in_two_ways_are_refused() {
+    let scene = tenants();
+    fs::create_dir(scene.path("d")).unwrap();
+    for id in ["orgs", "plans"] {
+        scene.run(&format!("export {ROOT}/{id} d/{id}.jsonl")).exits(0);
+    }
+    scene.run(&format!("export {ROOT}/users group.jsonl --group")).exits(0);
+    scene.run(&format!("import d {OTHER_ROOT}/orgs")).exits(2).says("would get a new name");
+    scene.run(&format!("import group.jsonl {OTHER_ROOT}/users")).exits(2).says("collection group");
+    assert!(scene.names(OTHER_ROOT).is_empty());
+    assert_eq!(scene.restored("d", "", ""), TREE);
+    assert_eq!(scene.restored("group.jsonl", "", ""), TREE[1..4]);
+}
+
+#[test]
+fn a_compressed_file_that_is_cut_between_two_frames_is_refused_before_any_write() {
+    let scene = Scene::new();
+    scene.write("first.jsonl", records(USERS, 2));
+    scene.write("all.jsonl", records(USERS, 3));
+    for extension in ["jsonl.zst", "jsonl.gz", "csv.gz"] {
+        let [first, all] = ["first", "all"].map(|name| format!("{name}.{extension}"));
+        scene.run(&format!("export first.jsonl {first}")).exits(0);
+        scene.run(&format!("export all.jsonl {all}")).exits(0);
+        fs::copy(scene.path(&first), scene.path(&all)).unwrap();
+        scene.run(&format!("import first.jsonl {all} {USERS}")).exits(1).says("2 of the 3 records");
+        assert!(scene.keys().is_empty());
+    }
+}
+
+#[test]
+fn a_plain_file_may_have_been_edited_and_the_job_says_so() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT} a.jsonl")).exits(0);
+    let (text, import) = (scene.read("a.jsonl"), format!("import in.jsonl a.jsonl {OTHER_ROOT}"));
+    scene.run(&import).exits(0).never_says("edited");
+    for (edited, count) in
+        [(text.replace(":1", ":2"), 5), (text.split_once('\n').unwrap().1.into(), 4)]
+    {
+        scene.write("a.jsonl", edited);
+        scene.run(&import).exits(0).says(&format!("a.jsonl has been edited or cut short since it was written; it had 5 records, and has {count}"));
+    }
+}
+
+#[test]
+fn a_manifest_that_cannot_be_understood_is_not_passed_over() {
+    let scene = tenants();
+    for (manifest, words) in [("{", "damaged"), (r#"{"firehaul_manifest":2}"#, "newer firehaul")] {
+        scene.write("in.jsonl.firehaul-manifest", manifest);
+        scene.run(&format!("import in.jsonl {OTHER_ROOT}")).exits(1).says(words);
+    }
+}
+
+#[test]
+fn a_folder_gets_a_file_for_each_collection_id() {
+    let scene = tenants();
+    let long = "é".repeat(700);
+    scene.seed(ROOT, named(&["Plans/x", ".a:b/1", &format!("{long}/1")]));
+    let files = || {
+        let names = fs::read_dir(scene.path("out")).unwrap().map(|file| file.unwrap().file_name());
+        let mut names = Vec::from_iter(names.map(|name| name.into_string().unwrap()));
+        names.sort();
+        names
+    };
+    scene.run(&format!("export {ROOT} out/ --format parquet")).exits(0);
+    assert_eq!(files().len(), 2 * 6, "{:?}", files());
+    assert!(
+        ["%2Ea%3Ab.parquet", "Plans.parquet", "users.parquet"]
+            .iter()
+            .all(|name| scene.path("out").join(name).is_file())
+    );
+    assert_eq!(scene.manifest("out/users.parquet")["records"], 3);
+    assert_eq!(scene.restored("out", "", ""), scene.names(ROOT));
+
+    scene.run(&format!("export {ROOT}/orgs out/")).exits(2).says("--overwrite");
+    scene.run(&format!("export {ROOT}/orgs out/ --overwrite")).exits(0);
+    let expected = [
+        "orgs.jsonl",
+        "orgs.jsonl.firehaul-manifest",
+        "users.jsonl",
+        "users.jsonl.firehaul-manifest",
+    ];
+    assert_eq!(files(), expected);
+    scene.run(&format!("export {ROOT}/plans out/mine.jsonl")).exits(0);
+    scene.run(&format!("export {ROOT}/orgs out/ --overwrite")).exits(2).says("holds mine.jsonl");
+}

@@ -1,0 +1,158 @@
+//! A table's families and granularity, as a manifest holds them and as a copy makes them again.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use googleapis_tonic_google_bigtable_admin_v2::google::bigtable::admin::v2 as admin;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use self::admin::gc_rule::{self, Rule};
+use self::admin::r#type::{self, Kind, aggregate::Aggregator, int64};
+
+/// `Table.TimestampGranularity.MICROS`, which the generated code lacks.
+const MICROS: i32 = 2;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Definition {
+    /// Whether cells keep microseconds, and not only milliseconds.
+    pub(super) microseconds: bool,
+    pub(super) families: BTreeMap<String, Family>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Family {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) gc_rule: Option<GcRule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) aggregate: Option<Aggregate>,
+    /// An aggregate's input, unless that is int64: the service's `Type`, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) input: Option<String>,
+}
+
+/// Which cells the service collects.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum GcRule {
+    MaxVersions(i32),
+    MaxAgeMicros(i64),
+    /// Those that all of these rules would.
+    Intersection(Vec<GcRule>),
+    /// Those that any would.
+    Union(Vec<GcRule>),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Aggregate {
+    Sum,
+    Min,
+    Max,
+    Hll,
+}
+
+impl Definition {
+    pub(super) fn of(table: admin::Table) -> Self {
+        let families = table.column_families.into_iter();
+        Self {
+            microseconds: table.granularity == MICROS,
+            families: families.map(|(name, family)| (name, Family::of(family))).collect(),
+        }
+    }
+
+    pub(super) fn to_proto(&self) -> admin::Table {
+        let families = self.families.iter().map(|(name, family)| (name.clone(), family.to_proto()));
+        admin::Table {
+            granularity: if self.microseconds { MICROS } else { 0 },
+            column_families: families.collect(),
+            ..Default::default()
+        }
+    }
+}
+
+impl Family {
+    fn of(family: admin::ColumnFamily) -> Self {
+        let gc_rule = family.gc_rule.and_then(GcRule::of);
+        let Some(Kind::AggregateType(kind)) = family.value_type.and_then(|value| value.kind) else {
+            return Self { gc_rule, ..Self::default() };
+        };
+        let aggregate = kind.aggregator.map(|aggregator| match aggregator {
+            Aggregator::Sum(_) => Aggregate::Sum,
+            Aggregator::Min(_) => Aggregate::Min,
+            Aggregator::Max(_) => Aggregate::Max,
+            Aggregator::HllppUniqueCount(_) => Aggregate::Hll,
+        });
+        let input = kind.input_type.filter(|input| !matches!(input.kind, Some(Kind::Int64Type(_))));
+        Self {
+            gc_rule,
+            aggregate,
+            input: input.map(|input| STANDARD.encode(input.encode_to_vec())),
+        }
+    }
+
+    fn to_proto(&self) -> admin::ColumnFamily {
+        let of_kind = |kind| admin::Type { kind: Some(kind) };
+        let big_endian = int64::encoding::Encoding::BigEndianBytes(Default::default());
+        let int64 =
+            r#type::Int64 { encoding: Some(int64::Encoding { encoding: Some(big_endian) }) };
+        let decode = |text: &String| admin::Type::decode(&*STANDARD.decode(text).ok()?).ok();
+        let input = self.input.as_ref().and_then(decode).unwrap_or(of_kind(Kind::Int64Type(int64)));
+        let value_type = self.aggregate.map(|aggregate| {
+            let aggregator = Some(match aggregate {
+                Aggregate::Sum => Aggregator::Sum(Default::default()),
+                Aggregate::Min => Aggregator::Min(Default::default()),
+                Aggregate::Max => Aggregator::Max(Default::default()),
+                Aggregate::Hll => Aggregator::HllppUniqueCount(Default::default()),
+            });
+            let kind =
+                r#type::Aggregate { input_type: Some(input.into()), state_type: None, aggregator };
+            of_kind(Kind::AggregateType(kind.into()))
+        });
+        admin::ColumnFamily { gc_rule: self.gc_rule.as_ref().map(GcRule::to_proto), value_type }
+    }
+}
+
+impl GcRule {
+    fn of(rule: admin::GcRule) -> Option<Self> {
+        let all = |rules: Vec<_>| rules.into_iter().filter_map(Self::of).collect();
+        Some(match rule.rule? {
+            Rule::MaxNumVersions(count) => Self::MaxVersions(count),
+            Rule::MaxAge(age) => Self::MaxAgeMicros(
+                age.seconds.saturating_mul(1_000_000) + i64::from(age.nanos / 1000),
+            ),
+            Rule::Intersection(inner) => Self::Intersection(all(inner.rules)),
+            Rule::Union(inner) => Self::Union(all(inner.rules)),
+        })
+    }
+
+    fn to_proto(&self) -> admin::GcRule {
+        let all = |rules: &[Self]| rules.iter().map(Self::to_proto).collect();
+        let rule = match *self {
+            Self::MaxVersions(count) => Rule::MaxNumVersions(count),
+            Self::MaxAgeMicros(age) => Rule::MaxAge(prost_types::Duration {
+                seconds: age / 1_000_000,
+                nanos: (age % 1_000_000 * 1000) as i32,
+            }),
+            Self::Intersection(ref rules) => {
+                Rule::Intersection(gc_rule::Intersection { rules: all(rules) })
+            }
+            Self::Union(ref rules) => Rule::Union(gc_rule::Union { rules: all(rules) }),
+        };
+        admin::GcRule { rule: Some(rule) }
+    }
+
+    /// The age in microseconds past which it collects even a column's newest cell, if there is one.
+    pub(super) fn max_age(&self) -> Option<i64> {
+        match self {
+            Self::MaxVersions(_) => None,
+            &Self::MaxAgeMicros(age) => Some(age),
+            Self::Intersection(rules) => {
+                rules.iter().map(Self::max_age).collect::<Option<Vec<_>>>()?.into_iter().max()
+            }
+            Self::Union(rules) => rules.iter().filter_map(Self::max_age).min(),
+        }
+    }
+}

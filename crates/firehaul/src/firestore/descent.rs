@@ -1,0 +1,251 @@
+//! A query that looks under its documents: to read what is there, or to find that something is.
+//!
+//! No one query can do that, so the query is read a page at a time, and each document of a page gets a query of its
+//! own. A document comes after all that is under it. A delete that is stopped can therefore still find the rest.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream, SelectAll};
+use futures::{StreamExt, TryStreamExt};
+use prost::Message;
+
+use super::field_path::FieldPath;
+use super::order::by_name;
+use super::plan::from;
+use super::proto::run_query_request::{ConsistencySelector, QueryType};
+use super::proto::structured_query::Projection;
+use super::proto::{RunQueryRequest, StructuredQuery};
+use super::reader::{advise, malformed};
+use super::scan::Source;
+use super::{Reader, matching};
+use crate::Error;
+use crate::message::{message, option};
+use crate::read::{Batch, Current, Cursor, Part};
+use crate::record::{Invalid, Record};
+
+/// A page is held until what is under it has been read.
+const PAGE: i32 = 32;
+
+/// Each part keeps a page's worth of streams busy.
+pub(super) const MOST_PARTS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Descent {
+    /// What is under a document is read with it.
+    Read,
+    /// A document that has anything under it is flawed.
+    Guard,
+}
+
+/// A page that is being read. In a part it follows the request for the next page, whose fields it does not share.
+#[derive(Clone, Message)]
+struct OpenPage {
+    #[prost(string, repeated, tag = "1000")]
+    keys: Vec<String>,
+    /// For each, the encoded request for what is left under it. It is empty once nothing is.
+    #[prost(bytes = "bytes", repeated, tag = "1001")]
+    rests: Vec<Bytes>,
+}
+
+pub(super) struct Pager {
+    source: Arc<Source>,
+    reader: Reader,
+    /// The request for the pages that are left.
+    request: RunQueryRequest,
+    open: OpenPage,
+    /// The open page's documents, once they are at hand, and the streams of what is under each.
+    documents: Vec<Record>,
+    below: SelectAll<BoxStream<'static, Result<(usize, Batch), Error>>>,
+}
+
+impl Pager {
+    pub(super) fn read(
+        source: Arc<Source>,
+        request: RunQueryRequest,
+        part: &Part,
+    ) -> BoxStream<'static, Result<Batch, Error>> {
+        let reader = match request.consistency_selector {
+            Some(ConsistencySelector::ReadTime(time)) => source.reader.at(time),
+            _ => source.reader.clone(),
+        };
+        let open = OpenPage::decode(&*part.0).unwrap_or_default();
+        let pager =
+            Self { source, reader, request, open, documents: Vec::new(), below: SelectAll::new() };
+        let next = async |mut pager: Self| Ok(pager.next().await?.map(|batch| (batch, pager)));
+        stream::try_unfold(pager, next).boxed()
+    }
+
+    async fn next(&mut self) -> Result<Option<Batch>, Error> {
+        while self.documents.is_empty() {
+            if !self.open.keys.is_empty() {
+                self.reopen_page().await?;
+            } else if self.query().limit == Some(0) {
+                return Ok(None);
+            } else {
+                self.open_page().await?;
+            }
+            for (index, rest) in
+                self.open.rests.iter().enumerate().filter(|(_, rest)| !rest.is_empty())
+            {
+                let batches =
+                    self.source.read(RunQueryRequest::decode(&**rest).map_err(|_| malformed())?);
+                self.below.push(batches.map_ok(move |batch| (index, batch)).boxed());
+            }
+        }
+        let block = match self.below.try_next().await? {
+            Some((index, Batch { block, rest })) => {
+                self.open.rests[index] = rest.map(|rest| rest.0).unwrap_or_default();
+                block
+            }
+            None => {
+                self.open = OpenPage::default();
+                Box::new(std::mem::take(&mut self.documents))
+            }
+        };
+        let rest = Part([self.request.encode_to_vec(), self.open.encode_to_vec()].concat().into());
+        Ok(Some(Batch { block, rest: Some(rest) }))
+    }
+
+    fn query(&mut self) -> &mut StructuredQuery {
+        let query =
+            self.request.query_type.get_or_insert(QueryType::StructuredQuery(Default::default()));
+        let QueryType::StructuredQuery(query) = query;
+        query
+    }
+
+    async fn open_page(&mut self) -> Result<(), Error> {
+        let left = self.query().limit;
+        let asked = *self.query().limit.insert(left.unwrap_or(PAGE).min(PAGE));
+        let mut cursor = Cursor::new(self.reader.query(self.request.clone())?, &self.reader.pace);
+        while let Some(responses) = cursor.next().await.map_err(advise)? {
+            let batch = Batch { block: self.source.block(responses), rest: None };
+            batch.for_each(|document| self.documents.push(document.clone()))?;
+        }
+        let is_last = self.documents.len() < asked as usize;
+        self.request =
+            cursor.read.next_page(if is_last { Some(0) } else { left.map(|left| left - asked) });
+        if self.source.descent == Some(Descent::Guard) {
+            let guards = self
+                .documents
+                .iter_mut()
+                .map(|document| guard(&self.source, &self.reader, document));
+            return try_join_all(guards).await.map(drop);
+        }
+        // In a group, a document may lie under another that passes, and then comes with that one.
+        let keys = Vec::from_iter(self.documents.iter().map(key_of));
+        let passing = ancestors(&self.source, &self.reader, &keys).await?;
+        self.documents.retain(|document| {
+            !self.source.ancestors(key_of(document)).any(|above| passing.get(above) == Some(&true))
+        });
+        let select = self.query().select.clone();
+        for key in self.documents.iter().map(key_of) {
+            let request = descendants(&self.source, &self.reader, key, select.clone(), None);
+            self.open.keys.push(key.into());
+            self.open.rests.push(request.encode_to_vec().into());
+        }
+        Ok(())
+    }
+
+    /// Goes on with the page of an earlier run, for those of its documents that still pass.
+    async fn reopen_page(&mut self) -> Result<(), Error> {
+        let OpenPage { keys, rests } = std::mem::take(&mut self.open);
+        let mut found = self.source.get_whole(&self.reader, &keys).await?;
+        for (key, rest) in keys.into_iter().zip(rests) {
+            if let Some(document) =
+                found.remove(&key).filter(|document| self.source.picks(document))
+            {
+                self.documents.push(matching::project(document, &self.source.fields));
+                self.open.keys.push(key);
+                self.open.rests.push(rest);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Applies the descent to documents that were read by key.
+pub(super) async fn confirm(
+    source: &Source,
+    descent: Descent,
+    found: &mut [(Vec<u8>, Current)],
+) -> Result<(), Error> {
+    let reader = source.pinned().await?;
+    let found =
+        found.iter_mut().filter_map(|(_, one)| Some((one.pieces.first_mut()?, &mut one.is_picked)));
+    let found = Vec::from_iter(found);
+    if descent == Descent::Guard {
+        let picked = found.into_iter().filter(|(_, is_picked)| **is_picked);
+        return try_join_all(picked.map(|(document, _)| guard(source, reader, document)))
+            .await
+            .map(drop);
+    }
+    let keys = Vec::from_iter(found.iter().map(|(document, _)| key_of(document)));
+    let passing = ancestors(source, reader, &keys).await?;
+    for (document, is_picked) in found {
+        let key = key_of(document);
+        let above = Vec::from_iter(source.ancestors(key).map(|above| passing.get(above)));
+        // An ancestor that has gone may be one that this job has deleted.
+        let own = if source.is_queried(key) { *is_picked } else { above.last() == Some(&None) };
+        *is_picked = own || above.contains(&Some(&true));
+    }
+    Ok(())
+}
+
+fn key_of(document: &Record) -> &str {
+    str::from_utf8(document.stored_key()).expect("a name is text")
+}
+
+/// Whether each document passes that the query could give, that lies above one of these, and that exists.
+async fn ancestors(
+    source: &Source,
+    reader: &Reader,
+    keys: &[&str],
+) -> Result<HashMap<String, bool>, Error> {
+    let above = BTreeSet::from_iter(keys.iter().flat_map(|key| source.ancestors(key)));
+    let mut passing = HashMap::default();
+    for keys in Vec::from_iter(above.into_iter().map(String::from)).chunks(PAGE as usize) {
+        let found = source.get_whole(reader, keys).await?;
+        passing.extend(found.into_iter().map(|(key, document)| (key, source.picks(&document))));
+    }
+    Ok(passing)
+}
+
+async fn guard(source: &Source, reader: &Reader, document: &mut Record) -> Result<(), Error> {
+    let name = Projection { fields: vec![FieldPath::name().reference()] };
+    let first = descendants(source, reader, key_of(document), Some(name), Some(1));
+    if !reader.run_query(first).try_collect::<Vec<_>>().await?.is_empty() {
+        let cause = message!(
+            "the document has subcollections; give {} to delete them too, or {} to leave them",
+            option("recursive").on(),
+            option("shallow").on()
+        );
+        document.mark_invalid(|_| Invalid::new(cause));
+    }
+    Ok(())
+}
+
+fn descendants(
+    source: &Source,
+    reader: &Reader,
+    key: &str,
+    select: Option<Projection>,
+    limit: Option<i32>,
+) -> RunQueryRequest {
+    let query = StructuredQuery {
+        select,
+        from: from("", true),
+        order_by: by_name(),
+        limit,
+        ..Default::default()
+    };
+    RunQueryRequest {
+        parent: source.shape.name(key),
+        query_type: Some(QueryType::StructuredQuery(query)),
+        consistency_selector: reader.read_time.map(ConsistencySelector::ReadTime),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,110 @@
+//! The first pass over a file's rows, which gathers what decides the columns' types.
+
+use std::io;
+
+use super::columns::Draft;
+use super::header::Header;
+use super::hints::{Hint, Hints};
+use super::rows::Row;
+use super::spelling::apparent_type;
+use super::{CsvOptions, Sheet, Totals, Type, fault, says_total, table};
+use crate::message::{Quoted, message, option};
+use crate::record::Record;
+
+/// Gives the line at which the records end.
+pub(super) fn survey(
+    sheet: &Sheet,
+    header: &Header,
+    hints: Option<&Hints>,
+    columns: &mut [Draft],
+) -> io::Result<u64> {
+    let mut runs = sheet.body(sheet.rewound()?, header).peekable();
+    let (options, mut has_earlier_total, mut end) = (sheet.options(), false, u64::MAX);
+    let (mut parsed, mut respelled) = (Record::new(), Respelled::default());
+    while let Some(rows) = runs.next().transpose()? {
+        let last = runs.peek().is_none().then(|| rows.iter().len() - 1);
+        for (index, row) in rows.iter().enumerate() {
+            let line = row.lines.start;
+            let hinted = hints.and_then(|hints| row.cells()?.nth(hints.place)).unwrap_or_default();
+            // Where several rows start so, "Total" is a value like any other.
+            let is_total = hinted.is_empty()
+                && starts_with_total(&row)
+                && !std::mem::replace(&mut has_earlier_total, true);
+            if is_total && Some(index) == last && skips_totals(options, line)? {
+                end = line;
+                break;
+            }
+            let Ok(cells) = table::cells(&row, columns.len()) else { continue };
+            let read = hints.map(|hints| hints.read(&options.unguarded(hinted), &mut parsed));
+            let Ok(row_hints) = read.transpose() else { continue };
+            for (place, (cell, column)) in cells.zip(&mut *columns).enumerate() {
+                match (&mut column.evidence, &row_hints) {
+                    _ if column.name.is_empty() && !cell.trim_ascii().is_empty() => {
+                        return Err(header.unnamed(place, line, cell));
+                    }
+                    _ if options.is_null(cell) => {}
+                    (_, Some(hints)) => {
+                        respelled.add(line, cell, hints[place], options);
+                        add_hinted(line, cell, hints[place], column);
+                    }
+                    (Some(evidence), None) => evidence.add(line, cell),
+                    (None, None) => {}
+                }
+            }
+        }
+    }
+    if let Some((line, cell)) = respelled.first {
+        sheet.source.note(format!(
+            "{} cells are spelled as a spreadsheet would respell them, such as {} on line {line}; they are read \
+             as they were exported",
+            respelled.count,
+            Quoted(&cell)
+        ));
+    }
+    Ok(end)
+}
+
+fn starts_with_total(row: &Row<'_>) -> bool {
+    row.width() > 1 && row.bytes().next().is_some_and(says_total)
+}
+
+fn skips_totals(options: &CsvOptions, line: u64) -> io::Result<bool> {
+    options.totals.map(|totals| totals == Totals::Skip).ok_or_else(|| {
+        let [skip, keep] = ["skip", "keep"].map(|what| option("totals").set_to(what));
+        fault(
+            line,
+            message!("the last row looks like totals; give {} to leave it out, or {}", skip, keep),
+        )
+    })
+}
+
+/// In a file with hints each cell has a type of its own, and only numbers and times leave anything open.
+fn add_hinted(line: u64, cell: &str, hint: Option<Hint<'_>>, column: &mut Draft) {
+    let kind = hint.and_then(Hint::kind).unwrap_or_else(|| apparent_type(cell));
+    *column.kinds.entry(kind).or_default() += 1;
+    let is_open =
+        column.declared.is_some() || matches!(kind, Type::Int | Type::Double | Type::Timestamp);
+    let is_unhinted_text = hint.and_then(Hint::kind).is_none() && kind == Type::String;
+    column
+        .evidence
+        .iter_mut()
+        .filter(|_| is_open || is_unhinted_text)
+        .for_each(|evidence| evidence.add(line, cell));
+}
+
+#[derive(Default)]
+struct Respelled {
+    count: u64,
+    first: Option<(u64, String)>,
+}
+
+impl Respelled {
+    fn add(&mut self, line: u64, cell: &str, hint: Option<Hint<'_>>, options: &CsvOptions) {
+        if let Some((_, true)) =
+            hint.and_then(|hint| hint.unedited(&options.unguarded(cell), options))
+        {
+            self.count += 1;
+            self.first.get_or_insert_with(|| (line, cell.into()));
+        }
+    }
+}

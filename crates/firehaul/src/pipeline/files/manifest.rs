@@ -1,0 +1,131 @@
+//! The file beside an export or a backup that says what it holds.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::format::malformed;
+use crate::pipeline::disk::{copy_permissions, rename_durably, resolve, suffixed};
+use crate::{Address, Error, Snapshot};
+
+pub(super) const SUFFIX: &str = ".firehaul-manifest";
+
+const VERSION: u64 = 1;
+
+/// A selection's filters and a table's schema take far less.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// Where a job's records come from.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Provenance {
+    pub(crate) address: Option<Address>,
+    /// The options that were set. They stay JSON, so that a release can read one that has others.
+    pub(crate) selection: Value,
+    pub(crate) snapshot: Option<Snapshot>,
+    /// If keys are paths, and no transform has changed them: the path that they start from.
+    pub(crate) path: Option<String>,
+    pub(crate) schema: Option<Value>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    /// The version of this format.
+    firehaul_manifest: u64,
+    #[serde(flatten)]
+    pub(super) provenance: Provenance,
+    #[serde(default)]
+    pub(in crate::pipeline) is_backup: bool,
+    /// If the file is one of a folder that an export has filled: the collection id that it holds.
+    #[serde(default)]
+    pub(super) collection_id: Option<String>,
+    /// Both are absent while a backup is still growing.
+    pub(in crate::pipeline) records: Option<u64>,
+    pub(in crate::pipeline) digest: Option<Digest>,
+}
+
+/// Of a file's bytes as they are stored.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Digest {
+    pub(super) bytes: u64,
+    pub(super) crc32c: u32,
+}
+
+impl Digest {
+    pub(in crate::pipeline) fn of(path: &Path) -> io::Result<Self> {
+        let mut digest = Self::default();
+        io::copy(&mut io::BufReader::with_capacity(128 << 10, File::open(path)?), &mut digest)?;
+        Ok(digest)
+    }
+}
+
+impl Write for Digest {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes += bytes.len() as u64;
+        self.crc32c = crc32c::crc32c_append(self.crc32c, bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Manifest {
+    pub(in crate::pipeline) fn new(provenance: Provenance) -> Self {
+        Self { firehaul_manifest: VERSION, provenance, ..Self::default() }
+    }
+
+    /// Where the manifest of a local file is. That of a link is beside what it leads to.
+    fn path(file: &Path) -> PathBuf {
+        suffixed(&resolve(file), SUFFIX)
+    }
+
+    pub(in crate::pipeline) fn beside(file: &Path) -> Result<Option<Self>, Error> {
+        let path = Self::path(file);
+        match File::open(&path) {
+            Ok(manifest) => Self::read(manifest).map(Some).map_err(Error::file(&path)),
+            Err(_) if !path.exists() => Ok(None),
+            Err(cause) => Err(Error::file(&path)(cause)),
+        }
+    }
+
+    pub(super) fn read(content: impl Read) -> io::Result<Self> {
+        let damaged = |cause| {
+            malformed(format!("it is damaged ({cause}); remove it to read its file without it"))
+        };
+        let content = io::BufReader::new(content.take(MAX_BYTES));
+        let json: Value = serde_json::from_reader(content).map_err(damaged)?;
+        if json["firehaul_manifest"].as_u64() > Some(VERSION) {
+            return Err(malformed("it is from a newer firehaul; upgrade to read its file"));
+        }
+        Self::deserialize(json).map_err(damaged)
+    }
+
+    pub(super) fn write(&self, mut file: &File) -> io::Result<()> {
+        let text = serde_json::to_string_pretty(self).expect("it is plain data") + "\n";
+        file.write_all(text.as_bytes())
+    }
+
+    /// Replaces the manifest of a local file. Its filters may be as private as the records.
+    pub(in crate::pipeline) fn save_beside(&self, file: &Path) -> Result<(), Error> {
+        let path = Self::path(file);
+        let draft = suffixed(&resolve(file), ".firehaul-new");
+        let save = || {
+            let manifest = File::create(&draft)?;
+            copy_permissions(file, &manifest)?;
+            self.write(&manifest)?;
+            manifest.sync_data()?;
+            rename_durably(&draft, &path)
+        };
+        save().inspect_err(|_| _ = fs::remove_file(&draft)).map_err(Error::file(&path))
+    }
+
+    /// For a local file that is about to be replaced.
+    pub(in crate::pipeline) fn remove_beside(file: &Path) {
+        let _ = fs::remove_file(Self::path(file));
+    }
+}

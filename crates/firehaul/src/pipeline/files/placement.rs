@@ -1,0 +1,115 @@
+//! Where the documents of an export go, when they are read for another address than their own.
+
+use super::Located;
+use crate::Error;
+use crate::address::path::relative;
+use crate::message::{Message, Quoted, message, option};
+use crate::record::{Block, Record, Unparsed, Value};
+
+/// What is done to the keys of one input.
+#[derive(Clone, PartialEq)]
+pub(super) enum Placement {
+    /// They go under the address as they are.
+    Unchanged,
+    /// The address is this far below the export's own, and takes only what is there.
+    Pick(String),
+    /// The address is this far above, and the documents go back to where they were.
+    Restore(String),
+}
+
+impl Placement {
+    /// That of each input, for an address with this path.
+    pub(super) fn of_all(files: &[Located], path: &str) -> Result<Vec<Self>, Error> {
+        let (mut placements, mut related, mut renamed) = (Vec::new(), None, None);
+        for file in files {
+            let origin = file.manifest.as_ref().map(|manifest| &manifest.provenance);
+            let Some((origin, own)) =
+                origin.and_then(|origin| Some((origin, origin.path.as_ref()?)))
+            else {
+                placements.push(Self::Unchanged);
+                continue;
+            };
+            // The address of a group is a collection, and its keys start above that.
+            if path != own && origin.address.as_ref().is_some_and(|at| at.split().1 == path) {
+                return Err(Error::usage(format!(
+                    "{} holds a collection group, which lies beside this address as well as under it; \
+                     to put it back, leave the last id out of the address",
+                    file.input
+                )));
+            }
+            let placement = match (relative(path, own), relative(own, path)) {
+                (Some(""), _) => Some(Self::Unchanged),
+                (Some(below), _) => Some(Self::Pick(below.into())),
+                (_, above) => above.map(|above| Self::Restore(above.into())),
+            };
+            *(if placement.is_some() { &mut related } else { &mut renamed }) = Some((file, own));
+            placements.push(placement.unwrap_or(Self::Unchanged));
+        }
+        let (Some((related, _)), Some((renamed, own))) = (related, renamed) else {
+            return Ok(placements);
+        };
+        Err(Error::Usage(message!(
+            "{} would go back to where it was, but {} is from {}, and would get a new name; import them \
+             one at a time, or at an address above both, or give {} to put both under this one",
+            related.input,
+            renamed.input,
+            Quoted(own),
+            option("rebase").on()
+        )))
+    }
+
+    /// What to tell the user of it, if anything.
+    pub(super) fn explanation(&self) -> Option<Message> {
+        let what = match self {
+            Self::Unchanged => return None,
+            Self::Pick(part) => {
+                format!("only its documents at or under {} are taken", Quoted(part))
+            }
+            Self::Restore(path) => format!("its documents go back under {}", Quoted(path)),
+        };
+        let rebase = option("rebase").on();
+        Some(message!("{what}; {} would put all of it directly under the address", rebase))
+    }
+
+    pub(super) fn apply(&self, block: Box<dyn Block>) -> Box<dyn Block> {
+        if *self == Self::Unchanged {
+            return block;
+        }
+        let mut placed = Vec::new();
+        block.decode(&mut |line, record| {
+            placed
+                .extend(record.map(|record| self.place(record)).transpose().map(|one| (line, one)));
+        });
+        Box::new(Placed(placed))
+    }
+
+    /// A record with no key has no place of its own, and is kept.
+    fn place(&self, record: &Record) -> Option<Record> {
+        let key = match record.key().map(|key| key.value()) {
+            Some(Value::Str(key)) => key,
+            Some(Value::Int(id)) => &id.to_string(),
+            _ => return Some(record.clone()),
+        };
+        Some(match self {
+            Self::Unchanged => record.clone(),
+            Self::Pick(part) => record.with_key(relative(key, part)?),
+            Self::Restore(path) if key.is_empty() => record.with_key(path),
+            Self::Restore(path) => record.with_key(&format!("{path}/{key}")),
+        })
+    }
+}
+
+/// Records with their lines. They have been decoded already, since a block must know its count.
+struct Placed(Vec<(u64, Result<Record, Unparsed>)>);
+
+impl Block for Placed {
+    fn count(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        self.0
+            .iter()
+            .for_each(|(line, record)| each(*line, record.as_ref().map_err(Unparsed::clone)));
+    }
+}

@@ -1,0 +1,129 @@
+//! Which record has gone to each key, for any number of keys in bounded memory.
+
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use siphasher::sip128::SipHasher13;
+use tempfile::SpooledTempFile;
+
+use crate::Error;
+use crate::pipeline::append::AppendFile;
+use crate::pipeline::sorter::no_room;
+
+/// A hash of a key that is too long to collide, and then the number of the record that has it. Zeros are no claim.
+pub(super) type Claim = [u8; SIZE];
+
+const SIZE: usize = 24;
+const HASH: usize = 16;
+
+/// A larger table goes to a temporary file.
+const MEMORY_BYTES: usize = 32 << 20;
+
+/// How many slots are read at once. With the table at most half full, one read nearly always does.
+const WINDOW: usize = 8;
+
+pub(super) fn claim(key: &[u8], claimant: u64) -> Claim {
+    let mut claim = [0; SIZE];
+    claim[..HASH].copy_from_slice(&SipHasher13::new().hash(key).as_bytes());
+    claim[HASH..].copy_from_slice(&claimant.to_le_bytes());
+    claim
+}
+
+pub(super) struct Claims {
+    table: Table,
+    /// Every claim that was granted, from which a resumed job makes the table again.
+    log: Option<AppendFile>,
+}
+
+impl Claims {
+    /// Keeps the claims in `log` if the job is resumed.
+    pub(super) fn open(log: Option<&Path>, resume: bool) -> Result<Self, Error> {
+        let mut table = Table::new(10);
+        let log = log.map(|path| AppendFile::open(path, path)).transpose()?;
+        if let Some(log) = &log {
+            let mut restore = || {
+                // A crash may have left part of one.
+                log.file.set_len(if resume {
+                    log.len()? / SIZE as u64 * SIZE as u64
+                } else {
+                    0
+                })?;
+                table.add_all(&*log.file)
+            };
+            restore().map_err(Error::file(&log.name))?;
+        }
+        Ok(Self { table, log })
+    }
+
+    /// Grants claims in turn, and gives the index of each whose key another record has. It blocks.
+    pub(super) fn grant(&mut self, claims: &[(usize, Claim)]) -> Result<Vec<usize>, Error> {
+        let (mut granted, mut refused) = (Vec::new(), Vec::new());
+        for (index, claim) in claims {
+            match self.table.add(claim).map_err(no_room)? {
+                None => granted.extend(claim),
+                Some(earlier) => refused.extend((earlier != *claim).then_some(index)),
+            }
+        }
+        self.log.iter().try_for_each(|log| log.append(|mut file| file.write_all(&granted)))?;
+        Ok(refused)
+    }
+
+    pub(super) fn sync(&mut self) -> Result<(), Error> {
+        self.log.iter_mut().try_for_each(|log| log.sync().map(drop))
+    }
+}
+
+/// A hash table with linear probing. A probe may run past the last slot, since the file grows to suit.
+struct Table {
+    slots: SpooledTempFile,
+    /// How many of a hash's first bits give its slot.
+    bits: u32,
+    count: u64,
+}
+
+impl Table {
+    fn new(bits: u32) -> Self {
+        Self { slots: SpooledTempFile::new(MEMORY_BYTES), bits, count: 0 }
+    }
+
+    /// Adds a claim, or else gives the one that its key has.
+    fn add(&mut self, claim: &Claim) -> io::Result<Option<Claim>> {
+        if self.count >> (self.bits - 1) > 0 {
+            let smaller = std::mem::replace(self, Self::new(self.bits + 2));
+            self.add_all(smaller.slots)?;
+        }
+        let start = u64::from_be_bytes(*claim.first_chunk().expect("a claim is longer"));
+        let mut place = (start >> (64 - self.bits)) * SIZE as u64;
+        loop {
+            let mut window = [[0; SIZE]; WINDOW];
+            self.slots.seek(SeekFrom::Start(place))?;
+            let mut room = window.as_flattened_mut();
+            while let len @ 1.. = self.slots.read(room)? {
+                room = &mut room[len..];
+            }
+            for found in window {
+                if found == [0; SIZE] {
+                    self.count += 1;
+                    self.slots.seek(SeekFrom::Start(place))?;
+                    return self.slots.write_all(claim).map(|()| None);
+                } else if found[..HASH] == claim[..HASH] {
+                    return Ok(Some(found));
+                }
+                place += SIZE as u64;
+            }
+        }
+    }
+
+    fn add_all(&mut self, mut claims: impl Read + Seek) -> io::Result<()> {
+        let count = claims.seek(SeekFrom::End(0))? / SIZE as u64;
+        claims.rewind()?;
+        let (mut claims, mut claim) = (BufReader::with_capacity(128 << 10, claims), [0; SIZE]);
+        for _ in 0..count {
+            claims.read_exact(&mut claim)?;
+            if claim != [0; SIZE] {
+                self.add(&claim)?;
+            }
+        }
+        Ok(())
+    }
+}
