@@ -242,7 +242,8 @@ pub use self::message::{Message, OptionRef, Spelling, Suggestion};
 pub use self::metrics::{Distribution, Metrics};
 pub use self::read::{Batch, Found, Listed, Part, Selection, Snapshot};
 pub use self::record::{
-    Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform, Value, Vector,
+    CellType, CellTypes, Field, Fields, GeoPoint, Invalid, Record, Reference, Time, Transform,
+    Value, Vector,
 };
 pub use self::scan::Scan;
 pub use self::status::Status;

@@ -1,9 +1,12 @@
 //! The form in which data passes between a format and a store.
 
 mod block;
+mod cell_type;
+mod cell_types;
 pub(crate) mod compare;
 mod de;
 pub(crate) mod json;
+mod names;
 pub(crate) mod packed;
 mod ser;
 mod tag;
@@ -16,6 +19,8 @@ use std::fmt;
 use prost_types::Timestamp;
 
 pub(crate) use self::block::{Block, Unparsed};
+pub use self::cell_type::CellType;
+pub use self::cell_types::CellTypes;
 pub(crate) use self::packed::digest;
 pub(crate) use self::tag::{parse_time, to_micros};
 pub use self::typed::{GeoPoint, Reference, Time, Transform, Vector};

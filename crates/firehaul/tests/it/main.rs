@@ -5,6 +5,7 @@ mod arrow_types;
 mod bigtable;
 mod bigtable_reads;
 mod bigtable_scan;
+mod cell_types;
 mod decoding;
 mod encoding;
 mod faults;

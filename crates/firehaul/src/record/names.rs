@@ -1,0 +1,34 @@
+//! What errors about a whole record call it, and names that could be meant in two ways.
+
+use super::{Field, Invalid, Record, Value};
+use crate::message::{Quoted, message};
+
+impl Record {
+    /// The same error, which also names this record by its key, if it has one.
+    #[cold]
+    pub(crate) fn blame(&self, cause: Invalid) -> Invalid {
+        let key = match self.get("__name__").or_else(|| self.get("__key__")) {
+            Some(Value::Str(key)) => Quoted(key).to_string(),
+            Some(Value::Bytes(key)) => format!("\"{}\"", key.escape_ascii()),
+            Some(Value::Int(key)) => key.to_string(),
+            _ => return cause,
+        };
+        Invalid::new(message!("{key}: {}", cause.message()))
+    }
+
+    /// Fails if a top-level name has a dot. Call it on the fields of an `update` method: to Google's clients such
+    /// a name is a path there, and in a record it is one field.
+    pub fn check_no_paths(&self) -> Result<(), Invalid> {
+        let Some(name) = self.fields().map(Field::key).find(|name| name.contains('.')) else {
+            return Ok(());
+        };
+        let nested = name
+            .rsplit('.')
+            .fold("…".into(), |inner, step| format!("{{{}: {inner}}}", Quoted(step)));
+        let name = Quoted(name);
+        Err(self.blame(Invalid::new(format!(
+            "{name} could be a path or one name; for the nested field, give update {nested}; for a name with a dot, \
+             give write the record {{\"__name__\": …, \"__op__\": \"update\", {name}: …}}"
+        ))))
+    }
+}
