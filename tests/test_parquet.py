@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from datetime import UTC, datetime
+from pathlib import Path
 
 import duckdb
 import pandas as pd
@@ -67,7 +68,7 @@ USERS = [
 def users(run, file):
     lines = file.with_suffix(".jsonl")
     lines.write_text("".join(json.dumps(user) + "\n" for user in USERS))
-    assert "__rest__" in run("export", lines, file).stderr
+    assert '2 of the records: "age" in 1, "score" in 1' in run("export", lines, file).stderr
     return file
 
 
@@ -89,6 +90,41 @@ def test_an_export_has_columns_that_sql_and_data_frames_can_use(users):
 def test_an_export_that_pyarrow_has_filtered_still_comes_back_exactly(users, read):
     pq.write_table(pq.read_table(users).slice(0, 3), users)
     assert json.dumps(read(users), sort_keys=True) == json.dumps(USERS[:3], sort_keys=True)
+
+
+def test_a_map_that_became_a_list_of_its_entries_is_still_a_map(users, read):
+    rewritten = users.with_stem("rewritten")
+    entries = "map_entries(names) as names, map_entries(empty) as empty"
+    duckdb.sql(f"copy (select * replace ({entries}) from '{users}') to '{rewritten}'")
+    assert json.dumps(read(rewritten), sort_keys=True) == json.dumps(USERS, sort_keys=True)
+
+
+def test_an_export_has_the_column_of_types_only_if_it_needs_it(run, file):
+    def columns(*records):
+        lines = file.with_suffix(".jsonl")
+        lines.write_text("".join(json.dumps(record) + "\n" for record in records))
+        run("export", lines, file, "--overwrite")
+        return duckdb.sql(f"from '{file}'").columns
+
+    plain = {"__name__": "a", "n": 1, "at": time("2024-01-31T00:00:00Z"), "m": {"l": [0.5]}}
+    partial = plain | {"n": None, "__partial__": True}
+    assert columns(plain, partial) == [*partial]
+    assert columns(plain, {"__name__": "b"}) == [*plain, "__types__"]
+    assert columns({"by": {"__ref__": "users/ada"}}) == ["by", "__types__"]
+
+
+def test_the_mark_of_a_partial_record_survives_duckdb(run, file, read):
+    records, lines = [{"__partial__": True, "n": 1}, {"n": 2}], file.with_suffix(".jsonl")
+    lines.write_text("".join(json.dumps(record) + "\n" for record in records))
+    run("export", lines, file)
+    rewritten = file.with_stem("rewritten")
+    duckdb.sql(f"copy (from '{file}') to '{rewritten}'")
+    assert read(rewritten) == records
+
+
+def test_an_export_of_the_first_release_imports_whole(read):
+    old = Path(__file__).parent / "fixtures" / "users-0.1.0.parquet"
+    assert json.dumps(read(old), sort_keys=True) == json.dumps(USERS, sort_keys=True)
 
 
 def test_duckdbs_types_are_read(file, read):

@@ -8,23 +8,38 @@ use arrow_schema::{ArrowError, DataType, FieldRef, SchemaRef};
 use foldhash::HashMap;
 
 use super::REST;
+use super::flatten::Flattener;
 use super::kinds::{Class, Fit, GEO_FIELDS, Meaning, null_is_missing, vector};
+use super::misfits::Misfits;
 use super::storage::{Storage, meaning_of};
 use crate::Error;
-use crate::message::Quoted;
+use crate::message::{Message, Quoted, message, option};
 use crate::record::{Field, Fields, Invalid, Record, Value};
+
+/// What becomes of a value that its column cannot hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Its record is refused. A sum over the column could otherwise come out short.
+    #[default]
+    FailFast,
+    /// It is null in its column, or rounded, and goes to the rest if there is one.
+    Permissive,
+}
 
 /// Fills record batches of one schema.
 ///
-/// If the schema has the text column [`REST`], every record fits, and what its columns cannot hold goes there.
-/// Without it, the schema picks fields: those that it does not name are left out, and a value that its column
-/// cannot hold is an error.
+/// If the schema has the text column [`REST`], what its other columns cannot say goes there. Without it, the schema
+/// picks fields, and those that it does not name are left out. The [`Mode`] says what becomes of a value that its
+/// column cannot hold.
 pub struct BatchBuilder {
     schema: SchemaRef,
     columns: Members,
     /// With its place in the schema.
     rest_column: Option<(usize, Column)>,
-    rest: Rest,
+    context: Context,
+    flattener: Option<Flattener>,
+    misfits: Misfits,
     json: Vec<u8>,
     len: usize,
 }
@@ -39,7 +54,7 @@ impl std::fmt::Debug for BatchBuilder {
 }
 
 impl BatchBuilder {
-    /// Fails if a column has a type that no value could fill.
+    /// Fails if a column has a type that no value could fill. It is permissive if the schema has a rest.
     pub fn new(schema: SchemaRef) -> Result<Self, Error> {
         let rest_column = match schema.column_with_name(REST) {
             Some((at, field)) if meaning_of(field.data_type()) == Some(Meaning::Text) => {
@@ -50,7 +65,13 @@ impl BatchBuilder {
         };
         Ok(Self {
             columns: Members::new(schema.fields().iter().filter(|field| field.name() != REST), "")?,
-            rest: Rest(rest_column.as_ref().map(|_| Record::new())),
+            context: Context {
+                rest: rest_column.as_ref().map(|_| Record::new()),
+                mode: if rest_column.is_some() { Mode::Permissive } else { Mode::FailFast },
+                takes_rows: false,
+            },
+            flattener: None,
+            misfits: Misfits::default(),
             rest_column,
             schema,
             json: Vec::new(),
@@ -58,25 +79,51 @@ impl BatchBuilder {
         })
     }
 
-    /// Adds a row. After an error the builder is as it was.
+    /// The same, in this mode.
+    #[must_use]
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.context.mode = mode;
+        self
+    }
+
+    /// The same, for Bigtable's rows. A column `family:qualifier` takes that cell, and a string column takes
+    /// bytes that are UTF-8.
+    #[must_use]
+    pub fn for_rows(mut self) -> Self {
+        (self.context.takes_rows, self.flattener) = (true, Flattener::new(&self.schema));
+        self
+    }
+
+    /// Adds a row. After an error, which names the record's key, the builder is as it was.
     pub fn push(&mut self, record: &Record) -> Result<(), Invalid> {
         record.check()?;
-        self.rest.0.iter_mut().for_each(Record::clear);
-        if let Err(invalid) = self.columns.push(self.len, record.fields(), None, &mut self.rest) {
+        let record = match &mut self.flattener {
+            Some(flattener) => flattener.flatten(record)?,
+            None => record,
+        };
+        self.context.rest.iter_mut().for_each(Record::clear);
+        if let Err(invalid) = self.columns.push(self.len, record.fields(), None, &mut self.context)
+        {
             self.columns.truncate(self.len);
-            return Err(invalid);
+            return Err(record.blame(invalid));
         }
         self.len += 1;
-        let (Some((_, column)), Some(rest)) = (&mut self.rest_column, &self.rest.0) else {
+        let (Some((_, column)), Some(rest)) = (&mut self.rest_column, &self.context.rest) else {
             return Ok(());
         };
         if !rest.fields().is_empty() {
+            self.misfits.count(rest.fields(), self.schema.fields());
             column.storage.pad(self.len - 1);
             self.json.clear();
             rest.write_json(&mut self.json);
             column.storage.push(&Value::Bytes(&self.json));
         }
         Ok(())
+    }
+
+    /// Tells the user which fields have gone to the rest so far, if any have.
+    pub fn note(&self) -> Option<String> {
+        self.misfits.note()
     }
 
     /// The number of rows since the last batch.
@@ -141,16 +188,20 @@ impl<'a> Place<'a> {
     }
 }
 
-/// What the columns do not say of the current record, if the schema has a place for it.
-struct Rest(Option<Record>);
+/// What every column of a builder shares.
+struct Context {
+    /// What the columns do not say of the current record, if the schema has a place for it.
+    rest: Option<Record>,
+    mode: Mode,
+    takes_rows: bool,
+}
 
-impl Rest {
-    /// Whether the value could be kept.
+impl Context {
     #[cold]
-    fn keep(&mut self, place: &Place<'_>) -> bool {
-        let Some(rest) = &mut self.0 else { return false };
-        place.enter(rest, &|rest, key| rest.push(key, place.field.value()));
-        true
+    fn keep(&mut self, place: &Place<'_>) {
+        if let Some(rest) = &mut self.rest {
+            place.enter(rest, &|rest, key| rest.push(key, place.field.value()));
+        }
     }
 }
 
@@ -185,7 +236,7 @@ impl Members {
         row: usize,
         fields: Fields<'_>,
         parent: Option<&Place<'_>>,
-        rest: &mut Rest,
+        context: &mut Context,
     ) -> Result<(), Invalid> {
         let mut next = 0;
         for field in fields {
@@ -193,7 +244,7 @@ impl Members {
             let likely = self.list.get(next).filter(|column| column.field.name() == field.key());
             let Some(at) = likely.map(|_| next).or_else(|| self.index.get(field.key()).copied())
             else {
-                rest.keep(&place);
+                context.keep(&place);
                 continue;
             };
             let column = &mut self.list[at];
@@ -201,9 +252,9 @@ impl Members {
                 return Err(field.invalid("is given twice; keep one"));
             }
             column.storage.pad(row);
-            column.push(&place, rest)?;
+            column.push(&place, context)?;
             if column.null_is_missing && matches!(field.value(), Value::Null) {
-                rest.keep(&place);
+                context.keep(&place);
             }
             next = at + 1;
         }
@@ -272,7 +323,7 @@ impl Column {
         })
     }
 
-    fn push(&mut self, place: &Place<'_>, rest: &mut Rest) -> Result<(), Invalid> {
+    fn push(&mut self, place: &Place<'_>, context: &mut Context) -> Result<(), Invalid> {
         let value = place.field.value();
         let class = Class::of(&value);
         let fit = match (self.meaning.fit(class), value) {
@@ -285,31 +336,51 @@ impl Column {
                 self.push_doubles(items.filter_map(|item| item.value().as_f64()))
                     .max(fit.min(Fit::Retyped))
             }
+            (Fit::No, value)
+                if context.takes_rows
+                    && (self.meaning, class) == (Meaning::Text, Class::Utf8Bytes) =>
+            {
+                self.storage.push(&value)
+            }
             (Fit::No, _) => Fit::No,
             (_, Value::Geo { .. }) => Fit::No,
             (_, Value::Map(_)) if class == Class::Vector => Fit::No,
             (_, Value::Map(members) | Value::Array(members)) => {
-                return self.push_members(members, place, rest);
+                return self.push_members(members, place, context);
             }
             (fit, value) => fit.max(self.storage.push(&value)),
         };
         if fit == Fit::No {
             if !self.field.is_nullable() {
-                return Err(self.misfit(place.field, "is not nullable"));
+                return Err(self.misfit(place.field, "is not nullable".into()));
             }
             self.storage.pad(self.storage.len() + 1);
         }
-        if fit == Fit::Exact || class == Class::Null || rest.keep(place) || fit == Fit::Retyped {
+        if fit == Fit::Exact || class == Class::Null {
             return Ok(());
         }
-        Err(self.misfit(
-            place.field,
-            &format!("cannot hold it; change the type, or add a string column {REST}"),
-        ))
+        if fit == Fit::Retyped || context.mode == Mode::Permissive {
+            context.keep(place);
+            return Ok(());
+        }
+        let remedy = match class {
+            Class::Bytes | Class::Utf8Bytes if context.takes_rows => {
+                message!("say in {} what the bytes mean", option("types"))
+            }
+            Class::Array if context.takes_rows => message!("give {}", option("latest").on()),
+            _ => "give a schema that can".into(),
+        };
+        let permissive = option("mode").set_to("permissive");
+        let cause = message!(
+            "cannot hold it; {}, or give {} for a null or a rounded value",
+            remedy,
+            permissive
+        );
+        Err(self.misfit(place.field, cause))
     }
 
     #[cold]
-    fn misfit(&self, field: Field<'_>, cause: &str) -> Invalid {
+    fn misfit(&self, field: Field<'_>, cause: Message) -> Invalid {
         let what = match field.value() {
             Value::Null => "null".into(),
             Value::Bool(flag) => flag.to_string(),
@@ -323,18 +394,18 @@ impl Column {
             Value::Map(_) => "a map".into(),
             Value::Array(_) => "an array".into(),
         };
-        field.invalid(format!("is {what}, and its column of {} {cause}", self.storage.data_type))
+        field.invalid(message!("is {what}, and its column of {} {}", self.storage.data_type, cause))
     }
 
     fn push_members(
         &mut self,
         members: Fields<'_>,
         place: &Place<'_>,
-        rest: &mut Rest,
+        context: &mut Context,
     ) -> Result<(), Invalid> {
         match self.storage.data_type {
             DataType::Struct(_) => {
-                self.children.push(self.storage.len(), members, Some(place), rest)?
+                self.children.push(self.storage.len(), members, Some(place), context)?
             }
             DataType::Map(..) => {
                 let entries = &mut self.children.list[0];
@@ -343,20 +414,20 @@ impl Column {
                 };
                 for field in members {
                     keys.storage.push(&field.key().into());
-                    values.push(&Place::new(Some(place), field, None), rest)?;
+                    values.push(&Place::new(Some(place), field, None), context)?;
                     entries.storage.close(0);
                 }
             }
             _ => {
                 for (index, item) in members.enumerate() {
                     self.children.list[0]
-                        .push(&Place::new(Some(place), item, Some(index)), rest)?;
+                        .push(&Place::new(Some(place), item, Some(index)), context)?;
                 }
             }
         }
         self.close();
         if place.is_open.get() {
-            rest.0.iter_mut().for_each(Record::end);
+            context.rest.iter_mut().for_each(Record::end);
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
-//! A schema for records that have none.
+//! What records that have no schema look like.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit};
+use arrow_schema::SchemaRef;
 use foldhash::{HashMap, HashSet};
 
-use super::kinds::{Class, Fit, GEO_FIELDS, Meaning, mark_null_as_missing, null_is_missing};
+use super::kinds::{Class, Fit, Meaning};
+use super::plan::{Missing, Plan};
 use super::{REST, TYPES};
 use crate::record::{Field, Record, Value};
 
@@ -67,31 +68,29 @@ impl Columns {
 
     /// A schema that holds every observed record exactly. It ends with [`REST`] if one of them needs it.
     pub fn schema(&self) -> SchemaRef {
-        self.plan(Plan { missing: Missing::UnlessOnlyNull, needs_rest: false })
+        self.plan(Missing::UnlessOnlyNull)
     }
 
     /// As [`schema`](Self::schema), with only the metadata that the observed records need.
     pub fn plain_schema(&self) -> SchemaRef {
-        self.plan(Plan { missing: Missing::IfSeen, needs_rest: false })
+        self.plan(Missing::IfSeen)
     }
 
     /// A schema that holds any record exactly, for when only a sample was observed. It always ends with [`REST`].
     pub fn open_schema(&self) -> SchemaRef {
-        self.plan(Plan { missing: Missing::Always, needs_rest: true })
+        self.plan(Missing::Always)
     }
 
-    fn plan(&self, mut plan: Plan) -> SchemaRef {
+    fn plan(&self, missing: Missing) -> SchemaRef {
         let mut columns = self.columns.clone();
         if self.dropped || columns.list.len() > MAX_COLUMNS {
-            plan.needs_rest = true;
             columns.keep_commonest(self.records.div_ceil(100));
         }
-        let mut fields = plan.members(&columns, self.records);
-        // Parquet cannot count rows without a column.
-        if plan.needs_rest || fields.is_empty() {
-            fields.push(ArrowField::new(REST, DataType::Utf8, true));
-        }
-        Arc::new(Schema::new(fields))
+        columns.keep_distinct_names();
+        let lacks_columns = columns.list.len() < self.columns.list.len();
+        // A field that lost its column and got one again has values that its shape does not count.
+        let is_open = missing == Missing::Always || self.dropped;
+        Plan::new(missing, is_open).schema(&columns, self.records, lacks_columns)
     }
 
     /// Leaves room below each limit, so that the work is not done again for every record.
@@ -115,8 +114,8 @@ impl Columns {
 
 /// The fields of the maps at one place, in the order first seen.
 #[derive(Clone, Default)]
-struct Members {
-    list: Vec<(Arc<str>, Shape)>,
+pub(super) struct Members {
+    pub(super) list: Vec<(Arc<str>, Shape)>,
     index: HashMap<Arc<str>, usize>,
 }
 
@@ -136,7 +135,7 @@ impl Members {
         &mut self.list[at].1
     }
 
-    fn shapes(&self) -> impl Iterator<Item = &Shape> {
+    pub(super) fn shapes(&self) -> impl Iterator<Item = &Shape> {
         self.list.iter().map(|(_, shape)| shape)
     }
 
@@ -147,17 +146,28 @@ impl Members {
     }
 
     fn keep_commonest(&mut self, at_least: u64) {
+        let mut room = 0..MAX_COLUMNS;
+        self.retain_by_rank(|_, shape| shape.count() >= at_least && room.next().is_some());
+    }
+
+    /// Of the names that SQL engines would take for one, keeps the commonest. They would rename the others.
+    fn keep_distinct_names(&mut self) {
+        let mut taken = HashSet::from_iter(["", REST, TYPES].map(String::from));
+        self.retain_by_rank(|name, _| taken.insert(name.to_lowercase()));
+    }
+
+    /// Asks of each field whether it stays, from the commonest down.
+    fn retain_by_rank(&mut self, mut stays: impl FnMut(&str, &Shape) -> bool) {
         let mut ranked: Vec<_> = std::mem::take(self).list.into_iter().enumerate().collect();
-        ranked.retain(|(_, (_, shape))| shape.count() >= at_least);
         ranked.sort_by_cached_key(|(_, (_, shape))| Reverse(shape.count()));
-        ranked.truncate(MAX_COLUMNS);
+        ranked.retain(|(_, (name, shape))| stays(name, shape));
         ranked.sort_by_key(|&(position, _)| position);
         self.list = ranked.into_iter().map(|(_, member)| member).collect();
         self.index = self.list.iter().map(|(name, _)| name.clone()).zip(0..).collect();
     }
 
     /// Whether SQL engines, which ignore case and need a name, can tell the fields apart.
-    fn have_distinct_names(&self) -> bool {
+    pub(super) fn have_distinct_names(&self) -> bool {
         let mut seen = HashSet::default();
         self.list.iter().all(|(name, _)| !name.is_empty() && seen.insert(name.to_lowercase()))
     }
@@ -165,14 +175,14 @@ impl Members {
 
 /// What has been seen at one place in the records.
 #[derive(Clone, Default)]
-struct Shape {
+pub(super) struct Shape {
     counts: [u64; Class::ALL.len()],
     /// Of maps, by name. Empty once there are `values`.
-    members: Members,
+    pub(super) members: Members,
     /// Of maps, whatever the name.
-    values: Option<Box<Shape>>,
+    pub(super) values: Option<Box<Shape>>,
     /// Of arrays.
-    items: Option<Box<Shape>>,
+    pub(super) items: Option<Box<Shape>>,
     /// Whether maps and arrays here get no column.
     is_flat: bool,
 }
@@ -223,7 +233,7 @@ impl Shape {
         }
     }
 
-    fn forget_names(&mut self) {
+    pub(super) fn forget_names(&mut self) {
         let values = self.values.get_or_insert_default();
         std::mem::take(&mut self.members)
             .list
@@ -235,8 +245,12 @@ impl Shape {
         *self = Self { counts: self.counts, is_flat: true, ..Self::default() };
     }
 
-    fn count(&self) -> u64 {
+    pub(super) fn count(&self) -> u64 {
         self.counts.iter().sum()
+    }
+
+    pub(super) fn count_of(&self, class: Class) -> u64 {
+        self.counts[class as usize]
     }
 
     fn size(&self) -> usize {
@@ -257,93 +271,11 @@ impl Shape {
     }
 
     /// How many values fit a column at least this well.
-    fn fitting(&self, meaning: Meaning, fit: Fit) -> u64 {
+    pub(super) fn fitting(&self, meaning: Meaning, fit: Fit) -> u64 {
         if self.is_flat && matches!(meaning, Meaning::Map | Meaning::Array) {
             return 0;
         }
         let classes = Class::ALL.into_iter().filter(|&class| meaning.fit(class) <= fit);
         classes.map(|class| self.counts[class as usize]).sum()
-    }
-}
-
-/// In which columns a null stands for a missing field.
-#[derive(Clone, Copy)]
-enum Missing {
-    Always,
-    UnlessOnlyNull,
-    IfSeen,
-}
-
-struct Plan {
-    missing: Missing,
-    needs_rest: bool,
-}
-
-impl Plan {
-    fn members(&mut self, members: &Members, maps: u64) -> Vec<ArrowField> {
-        let member = |(name, shape): &(Arc<str>, Shape)| {
-            let mut field = self.field(name, shape);
-            let nulls = shape.counts[Class::Null as usize];
-            let is_marked = match self.missing {
-                Missing::Always => true,
-                Missing::UnlessOnlyNull => nulls == 0 || shape.count() < maps,
-                Missing::IfSeen => shape.count() < maps,
-            };
-            if is_marked {
-                mark_null_as_missing(&mut field);
-            }
-            self.needs_rest |= nulls > 0 && null_is_missing(&field);
-            field
-        };
-        members.list.iter().map(member).collect()
-    }
-
-    /// Of the kind that shows most values, and then of the one that holds most of them exactly.
-    fn field(&mut self, name: &str, shape: &Shape) -> ArrowField {
-        let score = |meaning| [Fit::Retyped, Fit::Exact].map(|fit| shape.fitting(meaning, fit));
-        let meaning = Meaning::ALL.into_iter().min_by_key(|&meaning| Reverse(score(meaning)));
-        let meaning = meaning.expect("there are meanings");
-        let exact = shape.fitting(meaning, Fit::Exact) + shape.counts[Class::Null as usize];
-        self.needs_rest |= exact < shape.count() || shape.counts[Class::FineTime as usize] > 0;
-        let double = |name| ArrowField::new(name, DataType::Float64, true);
-        let data_type = match meaning {
-            Meaning::Bool => DataType::Boolean,
-            Meaning::Int => DataType::Int64,
-            Meaning::Double | Meaning::Number => DataType::Float64,
-            Meaning::Text | Meaning::Reference => DataType::Utf8,
-            Meaning::Bytes | Meaning::TextOrBytes => DataType::Binary,
-            Meaning::Time => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            Meaning::Geo => DataType::Struct(GEO_FIELDS.into_iter().map(double).collect()),
-            Meaning::Vector => DataType::List(double("element").into()),
-            Meaning::Array => {
-                let items = shape.items.as_ref().expect("there were arrays");
-                DataType::List(self.field("element", items).into())
-            }
-            Meaning::Map => self.map(shape),
-        };
-        meaning.mark(ArrowField::new(name, data_type, true))
-    }
-
-    fn map(&mut self, shape: &Shape) -> DataType {
-        let (maps, members) = (shape.counts[Class::Map as usize], &shape.members);
-        let names = members.list.len() as u64;
-        let can_be_struct = names > 0 && members.have_distinct_names();
-        // Many names, of which each map has few, are data too, if their values are alike.
-        let is_sparse =
-            names > 32 && 20 * members.shapes().map(Shape::count).sum::<u64>() < names * maps;
-        if !can_be_struct || is_sparse {
-            let (mut shape, mut plan) = (shape.clone(), Self { needs_rest: false, ..*self });
-            shape.forget_names();
-            let value = plan.field("value", &shape.values.expect("they were just made"));
-            if !can_be_struct || !plan.needs_rest {
-                self.needs_rest |= plan.needs_rest;
-                let entry = vec![ArrowField::new("key", DataType::Utf8, false), value];
-                return DataType::Map(
-                    ArrowField::new_struct("key_value", entry, false).into(),
-                    false,
-                );
-            }
-        }
-        DataType::Struct(self.members(members, maps).into())
     }
 }

@@ -3,10 +3,16 @@
 use arrow_schema::Field as ArrowField;
 use prost_types::Timestamp;
 
-use crate::record::{Fields, Value};
+use crate::record::{Field, Fields, Value};
 
 pub(super) const TYPE_KEY: &str = "firehaul.type";
 pub(super) const NULL_KEY: &str = "firehaul.null";
+/// On a column that the rest may add to: the name of its meaning, or [`MIXED`].
+pub(super) const REST_KEY: &str = "firehaul.rest";
+/// On such a column, if all its records were seen: how many of its nulls stand for nothing in the rest.
+pub(super) const GAPS_KEY: &str = "firehaul.gaps";
+/// A list that has maps among its misfits. In the rest, they look like what it adds to a list's items.
+pub(super) const MIXED: &str = "mixed";
 const MISSING: &str = "missing";
 
 pub(super) const GEO_FIELDS: [&str; 2] = ["latitude", "longitude"];
@@ -131,7 +137,7 @@ pub(super) enum Fit {
 }
 
 /// What a column means.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Meaning {
     Bool,
     Int,
@@ -198,39 +204,66 @@ impl Meaning {
         }
     }
 
-    /// For a meaning that the type does not give: its name in metadata, and the plain meaning of that type.
-    fn tag(self) -> Option<(&'static str, Self)> {
-        Some(match self {
-            Self::Number => ("number", Self::Double),
-            Self::TextOrBytes => ("text_or_bytes", Self::Bytes),
-            Self::Reference => ("reference", Self::Text),
-            Self::Geo => ("geo", Self::Map),
-            Self::Vector => ("vector", Self::Array),
-            _ => return None,
-        })
+    /// Whether a column of this meaning showed the value to which this part of the rest belongs.
+    pub(super) fn showed(self, patch: Field<'_>) -> bool {
+        let class = Class::of(&patch.value());
+        self.fit(class) != Fit::No || (self, class) == (Self::Array, Class::Map)
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            Self::Int => "int",
+            Self::Double => "double",
+            Self::Number => "number",
+            Self::Text => "text",
+            Self::Bytes => "bytes",
+            Self::TextOrBytes => "text_or_bytes",
+            Self::Time => "time",
+            Self::Reference => "reference",
+            Self::Geo => "geo",
+            Self::Vector => "vector",
+            Self::Map => "map",
+            Self::Array => "array",
+        }
+    }
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|meaning| meaning.name() == name)
+    }
+
+    /// What the type of such a column means without metadata.
+    pub(super) fn plain(self) -> Self {
+        match self {
+            Self::Number => Self::Double,
+            Self::TextOrBytes => Self::Bytes,
+            Self::Reference => Self::Text,
+            Self::Geo => Self::Map,
+            Self::Vector => Self::Array,
+            plain => plain,
+        }
+    }
+
+    /// The meaning that the field's metadata names.
+    pub(super) fn marked(field: &ArrowField) -> Option<Self> {
+        Self::named(field.metadata().get(TYPE_KEY)?)
     }
 
     /// This plain meaning, or the one to which the field's metadata narrows it.
     pub(super) fn narrowed(self, field: &ArrowField) -> Self {
-        let tag = field.metadata().get(TYPE_KEY).map(|name| (name.as_str(), self));
-        Self::ALL.into_iter().find(|other| tag.is_some() && other.tag() == tag).unwrap_or(self)
-    }
-
-    pub(super) fn mark(self, mut field: ArrowField) -> ArrowField {
-        if let Some((name, _)) = self.tag() {
-            field.metadata_mut().insert(TYPE_KEY, name);
-        }
-        field
+        Self::marked(field).filter(|marked| marked.plain() == self).unwrap_or(self)
     }
 }
 
-/// Whether a null stands for no field at all. It does in `__name__`, `__op__` and the like, which are never null.
+/// Whether a null stands for no field at all.
 pub(super) fn null_is_missing(field: &ArrowField) -> bool {
     field.metadata().get(NULL_KEY).is_some_and(|meaning| meaning == MISSING)
-        || matches!(
-            field.name().as_str(),
-            "__name__" | "__key__" | "__op__" | "__if__" | "__error__"
-        )
+        || is_control(field.name())
+}
+
+/// Whether a field is a key, or says how to write its record. Those are never null.
+pub(super) fn is_control(name: &str) -> bool {
+    matches!(name, "__name__" | "__key__" | "__op__" | "__if__" | "__partial__" | "__error__")
 }
 
 pub(super) fn mark_null_as_missing(field: &mut ArrowField) {

@@ -1,4 +1,7 @@
-//! The fields' metadata as a column, for pandas and Polars, which keep columns and drop metadata.
+//! The metadata of all fields as one text, which outlasts a field's own.
+//!
+//! DuckDB, pandas and Polars keep columns and drop metadata, so for them the text is a column. Spark and pyarrow
+//! lose a field's metadata only with its column, so for them the text is in the metadata of the rest.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -9,22 +12,34 @@ use arrow_schema::{DataType, Field as ArrowField, Fields as ArrowFields, Schema}
 use serde::{Deserialize, Serialize};
 
 use super::TYPES;
-use super::kinds::{NULL_KEY, TYPE_KEY};
+use super::kinds::{GAPS_KEY, Meaning, NULL_KEY, REST_KEY, TYPE_KEY};
+
+/// In the metadata of the rest.
+pub(crate) const MARKS_KEY: &str = "firehaul.types";
 
 /// Adds the column [`TYPES`], if some field has metadata that says how to read it.
 pub fn with_types(batch: RecordBatch) -> RecordBatch {
-    let marks = Marks::of_members(batch.schema_ref().fields());
-    if marks.is_empty() {
-        return batch;
-    }
-    let text = serde_json::to_string(&marks).expect("its keys are text");
+    let Some(text) = text_of(batch.schema_ref().fields()) else { return batch };
     let keys = vec![0; batch.num_rows()].into();
     let types = Int8DictionaryArray::new(keys, Arc::new(StringArray::from(vec![text])));
     let (schema, mut columns, _) = batch.into_parts();
     columns.push(Arc::new(types));
     let field = ArrowField::new_dictionary(TYPES, DataType::Int8, DataType::Utf8, true);
     let fields: ArrowFields = schema.fields().iter().cloned().chain([field.into()]).collect();
-    RecordBatch::try_new(Schema::new(fields).into(), columns).expect("the new column is as long")
+    let schema = Schema::new(fields).with_metadata(schema.metadata().clone());
+    RecordBatch::try_new(schema.into(), columns).expect("the new column is as long")
+}
+
+/// The marks of these fields as JSON, if they have any.
+pub(super) fn text_of(fields: &ArrowFields) -> Option<String> {
+    let marks = Marks::of_members(fields);
+    (!marks.is_empty()).then(|| serde_json::to_string(&marks).expect("its keys are text"))
+}
+
+/// The marks of a column, or of a member of a struct.
+pub(super) fn find<'m>(marks: &'m mut MarksByName, path: &[String]) -> Option<&'m mut Marks> {
+    let (first, others) = path.split_first()?;
+    others.iter().try_fold(marks.get_mut(first)?, |outer, name| outer.fields.get_mut(name))
 }
 
 /// The metadata of a field, and of those within it.
@@ -35,6 +50,12 @@ pub(super) struct Marks {
     meaning: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     null: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) gaps: Option<u64>,
+    #[serde(skip)]
+    pub(super) is_cleared: bool,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     fields: MarksByName,
     /// Of a list's items, or a map's values.
@@ -44,8 +65,15 @@ pub(super) struct Marks {
 
 pub(super) type MarksByName = BTreeMap<String, Marks>;
 
-pub(super) static NONE: Marks =
-    Marks { meaning: None, null: None, fields: BTreeMap::new(), items: None };
+pub(super) static NONE: Marks = Marks {
+    meaning: None,
+    null: None,
+    rest: None,
+    gaps: None,
+    is_cleared: false,
+    fields: BTreeMap::new(),
+    items: None,
+};
 
 impl Marks {
     fn of_members(fields: &ArrowFields) -> MarksByName {
@@ -53,8 +81,10 @@ impl Marks {
     }
 
     fn of(field: &ArrowField) -> Option<Self> {
-        let [meaning, null] = [TYPE_KEY, NULL_KEY].map(|key| field.metadata().get(key).cloned());
-        let mut marks = Self { meaning, null, ..Self::default() };
+        let [meaning, null, rest, gaps] =
+            [TYPE_KEY, NULL_KEY, REST_KEY, GAPS_KEY].map(|key| field.metadata().get(key).cloned());
+        let gaps = gaps.and_then(|count| count.parse().ok());
+        let mut marks = Self { meaning, null, rest, gaps, ..Self::default() };
         match field.data_type() {
             DataType::Struct(fields) => marks.fields = Self::of_members(fields),
             DataType::List(item) => marks.items = Self::of(item).map(Box::new),
@@ -66,6 +96,16 @@ impl Marks {
             _ => {}
         }
         (marks != NONE).then_some(marks)
+    }
+
+    /// Whether the field had a column, to which the rest may add.
+    pub(super) fn had_column(&self) -> bool {
+        self.rest.is_some()
+    }
+
+    /// What that column meant before anyone edited it.
+    pub(super) fn first_meaning(&self) -> Option<Meaning> {
+        Meaning::named(self.rest.as_ref()?)
     }
 
     pub(super) fn fields(&self) -> &MarksByName {

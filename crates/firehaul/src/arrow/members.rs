@@ -3,57 +3,62 @@
 use std::cell::OnceCell;
 
 use arrow_array::ArrayRef;
-use arrow_schema::Fields as ArrowFields;
-use foldhash::{HashMap, HashSet, HashSetExt};
+use arrow_schema::FieldRef;
+use foldhash::{HashMap, HashSet};
 
+use super::column::Column;
 use super::kinds::null_is_missing;
 use super::marks::{self, MarksByName};
-use super::read::Column;
 use crate::message::Quoted;
 use crate::record::{Field, Fields, Invalid, Record, Span};
 
-pub(super) struct Member<'a> {
-    pub(super) name: &'a str,
+struct Member<'a> {
+    name: &'a str,
     key: Span,
     null_is_missing: bool,
-    pub(super) column: Column<'a>,
-}
-
-pub(super) fn members<'a>(
-    fields: &'a ArrowFields,
-    arrays: &'a [ArrayRef],
-    marks: &MarksByName,
-    parent: &str,
-    names: &mut String,
-) -> Result<Vec<Member<'a>>, String> {
-    let mut seen = HashSet::with_capacity(fields.len());
-    let member = |(field, array): (&'a arrow_schema::FieldRef, &'a ArrayRef)| {
-        let (name, path) = (field.name().as_str(), [parent, field.name()].concat());
-        if !seen.insert(name) {
-            return Err(format!("there are two columns {}; rename one", Quoted(&path)));
-        }
-        let key = Span::new(names.len(), names.len() + name.len());
-        names.push_str(name);
-        let marks = marks.get(name).unwrap_or(&marks::NONE);
-        let column = Column::new(array.as_ref(), field, marks, &path, names)?;
-        Ok(Member { name, key, null_is_missing: null_is_missing(&marks.restore(field)), column })
-    };
-    fields.iter().zip(arrays).map(member).collect()
+    column: Column<'a>,
 }
 
 /// The columns of a schema or a struct.
 pub(super) struct Members<'a> {
     list: Vec<Member<'a>>,
     places: OnceCell<HashMap<&'a str, usize>>,
+    /// The fields whose columns someone has dropped or cleared. What the rest says of them is void.
+    removed: HashSet<String>,
 }
 
-impl<'a> From<Vec<Member<'a>>> for Members<'a> {
-    fn from(list: Vec<Member<'a>>) -> Self {
-        Self { list, places: OnceCell::new() }
+impl<'a> Members<'a> {
+    pub(super) fn new(
+        columns: impl Iterator<Item = (&'a FieldRef, &'a ArrayRef)>,
+        marks: &MarksByName,
+        parent: &str,
+        names: &mut String,
+    ) -> Result<Self, String> {
+        let mut seen = HashSet::default();
+        let member = |(field, array): (&'a FieldRef, &'a ArrayRef)| {
+            let (name, path) = (field.name().as_str(), [parent, field.name()].concat());
+            if !seen.insert(name) {
+                return Err(format!("there are two columns {}; rename one", Quoted(&path)));
+            }
+            let key = Span::new(names.len(), names.len() + name.len());
+            names.push_str(name);
+            let marks = marks.get(name).unwrap_or(&marks::NONE);
+            let column = Column::new(array.as_ref(), field, marks, &path, names)?;
+            Ok(Member {
+                name,
+                key,
+                null_is_missing: null_is_missing(&marks.restore(field)),
+                column,
+            })
+        };
+        let list = columns.map(member).collect::<Result<_, _>>()?;
+        let removed = marks.iter().filter(|(name, marks)| {
+            marks.had_column() && (marks.is_cleared || !seen.contains(name.as_str()))
+        });
+        let removed = removed.map(|(name, _)| name.clone()).collect();
+        Ok(Self { list, places: OnceCell::new(), removed })
     }
-}
 
-impl Members<'_> {
     #[inline]
     pub(super) fn push(
         &self,
@@ -67,13 +72,18 @@ impl Members<'_> {
             .places
             .get_or_init(|| self.list.iter().map(|member| member.name).zip(0..).collect());
         let place = |patch: &Field<'_>| places.get(patch.key()).copied().unwrap_or(self.list.len());
+        let patches = patches.filter(|patch| !self.removed.contains(patch.key()));
         let mut patches = Vec::from_iter(patches.map(|patch| (place(&patch), patch)));
         patches.sort_by_key(|&(place, _)| place);
         let mut next = 0;
         for (place, patch) in patches {
+            let member = self.list.get(place);
+            if member.is_some_and(|member| member.column.was_set_to_null(row, patch)) {
+                continue;
+            }
             push_unpatched(&self.list[next.min(place)..place], row, record)?;
             next = place + 1;
-            match self.list.get(place) {
+            match member {
                 Some(member) => member.column.push(row, member.key, Some(patch), record)?,
                 None => record.push(patch.key(), patch.value()),
             }

@@ -7,6 +7,8 @@
 //! from a string, and a missing field from a null. The column [`REST`] holds all else as JSON, and is there only if
 //! some record needs it. For a program that drops metadata, [`with_types`] repeats it in a column.
 //!
+//! Whoever edits a table has the last word: the rest does not bring back what was dropped or set to null.
+//!
 //! ```
 //! use firehaul::Record;
 //! use firehaul::arrow::{BatchBuilder, Columns, for_each_record};
@@ -26,12 +28,17 @@
 //! ```
 
 mod build;
+mod cleared;
+mod column;
 mod extents;
+mod flatten;
 mod infer;
 mod kinds;
 mod marks;
 mod members;
+mod misfits;
 mod patches;
+mod plan;
 mod read;
 mod scalars;
 mod storage;
@@ -39,12 +46,13 @@ mod storage;
 pub use arrow_array::RecordBatch;
 pub use arrow_schema::{Schema, SchemaRef};
 
-pub use self::build::BatchBuilder;
+pub use self::build::{BatchBuilder, Mode};
+pub use self::cleared::ClearedColumns;
 pub use self::infer::Columns;
 pub use self::marks::with_types;
-#[cfg(feature = "parquet")]
-pub(crate) use self::read::Rows;
 pub use self::read::for_each_record;
+#[cfg(feature = "parquet")]
+pub(crate) use self::{marks::MARKS_KEY, read::Rows};
 
 /// The text column that holds, as a JSON object, whatever a row's other columns do not say exactly.
 ///

@@ -39,7 +39,7 @@ pub(super) fn scalar<'a>(array: &'a dyn Array, field: &ArrowField) -> Option<Sca
         Float32 => {
             primitives::<Float32Type>(array, |number| Kind::Double(number.into(), Span::default()))
         }
-        Float64 if Meaning::Double.narrowed(field) == Meaning::Number => {
+        Float64 if matches!(Meaning::marked(field), Some(Meaning::Number | Meaning::Int)) => {
             primitives::<Float64Type>(array, |number| {
                 as_integer(number).map_or(Kind::Double(number, Span::default()), Kind::Int)
             })

@@ -5,7 +5,9 @@ use arrow_array::types::{Float64Type, Int64Type};
 use arrow_schema::DataType;
 use fastrand::Rng;
 use firehaul::Record;
-use firehaul::arrow::{BatchBuilder, Columns, REST, RecordBatch, SchemaRef, for_each_record};
+use firehaul::arrow::{
+    BatchBuilder, Columns, REST, RecordBatch, SchemaRef, for_each_record, with_types,
+};
 
 const SCALARS: [&[&str]; 9] = [
     &["true", "false"],
@@ -134,6 +136,27 @@ fn random_records_come_back_exactly_and_the_rest_is_there_only_if_used() {
         }
     }
     assert!((50..350).contains(&with_rest), "the sets must be of both kinds: {with_rest}");
+}
+
+#[test]
+fn no_choice_of_rows_is_taken_for_a_cleared_column() {
+    for seed in 0..100 {
+        let records = random_records(seed);
+        let batch = with_types(exact_batch(observe(&records).plain_schema(), &records));
+        for (start, record) in records.iter().enumerate() {
+            let mut back = Vec::new();
+            let rows = batch.slice(start, (records.len() - start).min(1 + start % 3));
+            for_each_record(&rows, |record| back.push(canonical(record.unwrap()))).unwrap();
+            assert_eq!(back[0], canonical(record), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn of_names_that_differ_only_in_case_the_commonest_gets_the_column() {
+    let batch = inferred([r#"{"Name":1,"name":2,"":3}"#, r#"{"name":4}"#]);
+    let names: Vec<_> = batch.schema_ref().fields().iter().map(|field| field.name()).collect();
+    assert_eq!(names, ["name", REST]);
 }
 
 #[test]

@@ -132,12 +132,13 @@ fn reserved_columns_become_fields_and_are_never_null() {
     let batch = batch([
         ("__key__", Arc::new(StringArray::from(vec!["a", "b"]))),
         ("__op__", Arc::new(StringArray::from(vec![Some("delete"), None]))),
+        ("__partial__", Arc::new(BooleanArray::from(vec![None, Some(true)]))),
         ("cf:n", Arc::new(increment.unwrap())),
         ("__index_level_0__", Arc::new(Int64Array::from(vec![4, 9]))),
     ]);
     let expected = [
         r#"{"__key__":"a","__op__":"delete","cf:n":{"__increment__":1}}"#,
-        r#"{"__key__":"b","cf:n":{"__increment__":2}}"#,
+        r#"{"__key__":"b","__partial__":true,"cf:n":{"__increment__":2}}"#,
     ];
     assert_eq!(rows(&batch), expected);
 }

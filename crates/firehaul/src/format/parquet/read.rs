@@ -21,7 +21,7 @@ use parquet::file::metadata::{FileMetaData, RowGroupMetaData};
 use percent_encoding::percent_decode_str;
 
 use super::{CHECKSUM_KEY, CREATOR, checksum};
-use crate::arrow::Rows;
+use crate::arrow::{ClearedColumns, MARKS_KEY, REST, Rows, TYPES};
 use crate::format::{Block, Blocks, InputFile, Unparsed, malformed};
 use crate::record::Record;
 
@@ -32,6 +32,8 @@ const COLUMN_BYTES: usize = 8 << 10;
 const BATCH_ROWS: usize = 1024;
 /// The text and bytes in one block, once dictionaries are spelled out.
 const BLOCK_BYTES: usize = 256 << 10;
+
+const SPARK_SCHEMA_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
 
 pub(in crate::format) fn blocks(source: InputFile) -> io::Result<Blocks> {
     let mut reader = guarded(|| Reader::open(source))?;
@@ -51,6 +53,9 @@ struct Reader {
     source: InputFile,
     file: File,
     metadata: ArrowReaderMetadata,
+    /// Whether it is as firehaul wrote it.
+    is_own: bool,
+    cleared: Arc<ClearedColumns>,
     /// The columns that the file's folders stand for.
     partitions: Vec<(FieldRef, Option<String>)>,
     next_group: usize,
@@ -80,40 +85,69 @@ impl Reader {
             )));
         }
         let mut leaves = stored.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
-        let fields: Vec<_> =
-            stored.schema().fields().iter().map(|field| as_read(field, &mut leaves)).collect();
-        let schema = Arc::new(Schema::new(fields));
-        Rows::new(&RecordBatch::new_empty(schema.clone())).map_err(malformed)?;
+        let fields = stored.schema().fields().iter().map(|field| as_read(field, &mut leaves));
+        let fields = fields.map(|field| with_marks_from_spark(&field, footer).unwrap_or(field));
+        let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+        let cleared = Arc::default();
+        Rows::new(&RecordBatch::new_empty(schema.clone()), &cleared).map_err(malformed)?;
+        let may_be_edited = !is_own && schema.column_with_name(REST).is_some();
         let partitions = if is_own { vec![] } else { partitions(source.name(), &schema) };
         let options = ArrowReaderOptions::new().with_schema(schema);
         let metadata =
             ArrowReaderMetadata::try_new(stored.metadata().clone(), options).map_err(damaged)?;
-        Ok(Self {
+        let mut reader = Self {
             source,
             file,
             metadata,
+            is_own,
+            cleared,
             partitions,
             next_group: 0,
             group: None,
             pieces: vec![],
             rows: 0,
-        })
+        };
+        if may_be_edited {
+            reader.find_cleared()?;
+        }
+        Ok(reader)
+    }
+
+    /// Reads ahead until every column has shown a value, which is nearly always in the first batch.
+    fn find_cleared(&mut self) -> io::Result<()> {
+        let mut cleared = ClearedColumns::default();
+        while !cleared.is_final()
+            && let Some(batch) = self.next_batch()?
+        {
+            cleared.observe(&batch);
+        }
+        (self.cleared, self.next_group, self.group) = (cleared.into(), 0, None);
+        Ok(())
     }
 
     fn next_block(&mut self) -> io::Result<Option<Box<dyn Block>>> {
         let expected = self.metadata.metadata().file_metadata().num_rows();
         while self.pieces.is_empty() {
-            let Some(batch) = self.next_batch()? else {
+            let Some(mut batch) = self.next_batch()? else {
                 let count = format!("it has {} rows, and its footer says {expected}", self.rows);
                 return if self.rows as i64 == expected { Ok(None) } else { Err(damaged(count)) };
             };
+            // The types are in no record, however often they repeat.
+            let bytes = batch.columns().iter().map(viewed_bytes).sum::<usize>()
+                - batch.column_by_name(TYPES).map_or(0, viewed_bytes);
+            // The metadata of our own file says the same, at no cost for each row.
+            if self.is_own
+                && let Ok(at) = batch.schema_ref().index_of(TYPES)
+            {
+                batch.remove_column(at);
+            }
             let (rows, batch) = (batch.num_rows(), self.with_partitions(batch)?);
-            let bytes: usize = batch.columns().iter().map(viewed_bytes).sum();
             let step = rows.div_ceil(bytes / BLOCK_BYTES + 1).max(1);
             let starts = (0..rows).step_by(step).rev();
             self.pieces = starts.map(|start| batch.slice(start, step.min(rows - start))).collect();
         }
-        let block = Piece { batch: self.pieces.pop().expect("there is one"), before: self.rows };
+        let batch = self.pieces.pop().expect("there is one");
+        let block = Piece { batch, cleared: self.cleared.clone(), before: self.rows };
         self.rows += block.count();
         self.source.progress(self.rows as f64 / expected as f64);
         Ok(Some(Box::new(block)))
@@ -154,11 +188,7 @@ impl Reader {
 }
 
 fn verify(mut file: &File, footer: &FileMetaData) -> io::Result<()> {
-    let value = |key| {
-        let entry =
-            footer.key_value_metadata().into_iter().flatten().find(|entry| entry.key == key);
-        entry.and_then(|entry| entry.value.as_deref()).unwrap_or_default()
-    };
+    let value = |key| footer_value(footer, key).unwrap_or_default();
     let len =
         value(CHECKSUM_KEY).split_once(':').and_then(|(len, _)| len.parse().ok()).unwrap_or(0);
     file.rewind()?;
@@ -168,6 +198,20 @@ fn verify(mut file: &File, footer: &FileMetaData) -> io::Result<()> {
         true => Ok(()),
         false => Err(damaged("its checksum is wrong")),
     }
+}
+
+fn footer_value<'f>(footer: &'f FileMetaData, key: &str) -> Option<&'f str> {
+    footer.key_value_metadata()?.iter().find(|entry| entry.key == key)?.value.as_deref()
+}
+
+/// Spark keeps the metadata of the rest, and so all the marks, in a schema of its own.
+fn with_marks_from_spark(field: &Field, footer: &FileMetaData) -> Option<FieldRef> {
+    let schema = footer_value(footer, SPARK_SCHEMA_KEY).filter(|_| field.name() == REST)?;
+    let schema: serde_json::Value = serde_json::from_str(schema).ok()?;
+    let rest = schema["fields"].as_array()?.iter().find(|field| field["name"] == REST)?;
+    let mut field = field.clone();
+    field.metadata_mut().insert(MARKS_KEY, rest["metadata"][MARKS_KEY].as_str()?);
+    Some(field.into())
 }
 
 /// The type to decode a column as. `leaves` has the stored type of each flat column, in order.
@@ -238,6 +282,7 @@ fn viewed_bytes(column: &ArrayRef) -> usize {
 
 struct Piece {
     batch: RecordBatch,
+    cleared: Arc<ClearedColumns>,
     /// How many of the file's rows come earlier.
     before: u64,
 }
@@ -248,7 +293,7 @@ impl Block for Piece {
     }
 
     fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
-        let mut rows = Rows::new(&self.batch).expect("the schema was checked");
+        let mut rows = Rows::new(&self.batch, &self.cleared).expect("the schema was checked");
         for row in 0..self.batch.num_rows() {
             let record = rows.get(row).map_err(|cause| Unparsed { text: vec![], cause });
             each(self.before + row as u64 + 1, record);

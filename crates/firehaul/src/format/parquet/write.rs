@@ -12,7 +12,7 @@ use parquet::file::properties::{
 };
 
 use super::{CHECKSUM_KEY, CREATOR, checksum};
-use crate::arrow::{BatchBuilder, Columns, REST, Schema};
+use crate::arrow::{BatchBuilder, Columns, RecordBatch, Schema, TYPES, with_types};
 use crate::format::{Spool, malformed};
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -29,17 +29,15 @@ pub(in crate::format) fn convert(spool: &Spool, output: &mut (dyn Write + Send))
         columns.observe(record);
         Ok(())
     })?;
-    let schema = columns.schema();
+    let schema = columns.plain_schema();
     let mut builder =
         BatchBuilder::new(schema.clone()).map_err(|error| malformed(error.message()))?;
+    let schema = with_types(RecordBatch::new_empty(schema)).schema();
     let properties = properties(&schema).map_err(plain)?;
     let mut writer = ArrowWriter::try_new(CrcWriter::new(output), schema.clone(), Some(properties))
         .map_err(plain)?;
-    let mut with_rest = 0;
     let mut flush = |builder: &mut BatchBuilder| {
-        let batch = builder.finish().map_err(malformed)?;
-        with_rest += batch.column_by_name(REST).map_or(0, |rest| rest.len() - rest.null_count());
-        writer.write(&batch).map_err(plain)
+        writer.write(&with_types(builder.finish().map_err(malformed)?)).map_err(plain)
     };
     let mut unmeasured = 0;
     spool.for_each(|record| {
@@ -61,10 +59,8 @@ pub(in crate::format) fn convert(spool: &Spool, output: &mut (dyn Write + Send))
     );
     writer.append_key_value_metadata(KeyValue::new(CHECKSUM_KEY.into(), checksum));
     writer.close().map_err(plain)?;
-    if with_rest > 0 {
-        spool.note(format!(
-            "the column {REST} holds, as JSON, what the typed columns cannot say of {with_rest} of the records"
-        ));
+    if let Some(note) = builder.note() {
+        spool.note(note);
     }
     Ok(())
 }
@@ -81,6 +77,7 @@ fn properties(schema: &Schema) -> Result<WriterProperties, ParquetError> {
         // An index of pages would stay in memory until the file ends.
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
+        .set_column_statistics_enabled(TYPES.into(), EnabledStatistics::None)
         .build())
 }
 
