@@ -68,7 +68,10 @@ class Feed:
         self._finish(self._raw.write_keyed("create", key, fields))
 
     def update(self, key: Key, fields: Any) -> None:
-        """Merges into a document that must exist."""
+        """Merges into a document that must exist. Give nested fields as nested dicts.
+
+        A name with a dot raises `UsageError`, since Google's clients would take it for a path.
+        """
         self._finish(self._raw.write_keyed("update", key, fields))
 
     def delete(self, key: Key) -> None:

@@ -76,7 +76,12 @@ class _Rules(TypedDict, total=False):
     timestamp: datetime | int | None
 
 
-class WriteOptions(ReaderOptions, _Rules, total=False):
+class _Cells(TypedDict, total=False):
+    types: Mapping[str, str] | str | None
+    """What Bigtable's keys and cells mean, as `"string"` or `{"cf:n": "int64"}`."""
+
+
+class WriteOptions(ReaderOptions, _Rules, _Cells, total=False):
     """The keywords of a writer. They mean what the command's flags do."""
 
 
@@ -97,7 +102,7 @@ class _Selection(TypedDict, total=False):
     keys_only: bool | None
 
 
-class ReadOptions(ReaderOptions, _Selection, total=False):
+class ReadOptions(ReaderOptions, _Selection, _Cells, total=False):
     """The keywords of a scan. They mean what the command's flags do."""
 
 
@@ -143,13 +148,13 @@ class _Sides(TypedDict, total=False):
     from_at: datetime | str | None
 
 
-class ImportOptions(WriteOptions, _Files, _Writing, total=False):
+class ImportOptions(ReaderOptions, _Rules, _Files, _Writing, total=False):
     """The keywords of `import_`. They mean what the command's flags do."""
 
     rehearse: bool | None
 
 
-class ExportOptions(ReadOptions, _Files, _Writing, total=False):
+class ExportOptions(ReaderOptions, _Selection, _Files, _Writing, total=False):
     """The keywords of `export`. They mean what the command's flags do."""
 
 
@@ -163,7 +168,7 @@ class ConvertOptions(_Files, _Writing, total=False):
     to_null: str | None
 
 
-class JobOptions(ReadOptions, _Writing, total=False):
+class JobOptions(ReaderOptions, _Selection, _Writing, total=False):
     """The keywords of `update` and `delete`. They mean what the command's flags do."""
 
     rehearse: bool | None
@@ -173,7 +178,7 @@ class CopyOptions(JobOptions, _Sides, total=False):
     """The keywords of `copy`. They mean what the command's flags do."""
 
 
-class VerifyOptions(ReadOptions, _Files, _Resuming, _Sides, total=False):
+class VerifyOptions(ReaderOptions, _Selection, _Files, _Resuming, _Sides, total=False):
     """The keywords of `verify`. They mean what the command's flags do."""
 
     to_at: datetime | str | None
@@ -261,6 +266,14 @@ class Keywords:
 
     def rules(self) -> dict[str, Any]:
         return self._group(_Rules, timestamp=_micros)
+
+    def cell_types(self) -> str | list[tuple[str, str]] | None:
+        match types := self._given.get("types"):
+            case None | str():
+                return types
+            case Mapping() if all(isinstance(one, str) for pair in types.items() for one in pair):
+                return list(types.items())
+        raise UsageError(f'types is text or a dict of it, as {{"cf:n": "int64"}}, not {types!r}')
 
     def selection(self) -> dict[str, Any]:
         return self._group(

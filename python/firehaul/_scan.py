@@ -1,8 +1,9 @@
 """Reading a selection as dicts or as a table."""
 
 import copy
+import logging
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from firehaul import _native
 from firehaul._options import Keywords, ReadOptions
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     import pandas
     import polars
     import pyarrow
+
+Mode = Literal["failfast", "permissive"]
 
 
 class Scan:
@@ -30,7 +33,8 @@ class Scan:
     def _raw(self) -> _native.RawScan:
         def start() -> _native.RawScan:
             given = Keywords(self._options, ReadOptions)
-            return _native.RawScan(given.target(self._address), given.selection(), given.qos())
+            target, types = given.target(self._address), given.cell_types()
+            return _native.RawScan(target, given.selection(), types, given.qos())
 
         return self._opened.get(start)
 
@@ -38,32 +42,43 @@ class Scan:
         """Gives records, with `__name__` or `__key__`. Parts are read at once, and interleaved."""
         return self._raw().records(self._part)
 
-    def to_arrow(self, schema: "pyarrow.Schema | None" = None) -> "pyarrow.Table":
-        """Reads everything into a table, whose schema is inferred from it all unless given."""
+    def _table(self) -> Any:
+        table, note = self._raw().table(self._part)
+        if note:
+            logging.getLogger("firehaul").warning("%s", note)
+        return table
+
+    def to_arrow(
+        self, schema: "pyarrow.Schema | None" = None, *, mode: Mode | None = None
+    ) -> "pyarrow.Table":
+        """Reads everything into a table, whose schema is inferred from it all.
+
+        Where a field is missing, or a type such as a reference has no Arrow type, a last column
+        `__types__` says so. With it, the table writes back exactly. A given `schema` and its
+        `mode` work as in `batches`.
+        """
         import pyarrow
 
-        return pyarrow.table(self._raw().table(self._part, schema))
+        if schema is not None:
+            return pyarrow.Table.from_batches(self.batches(schema, mode=mode or "failfast"), schema)
+        if mode is not None:
+            raise UsageError("mode is for a given schema; an inferred one holds every value")
+        return pyarrow.table(self._table())
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """As `to_arrow`. Columns keep their Arrow types, so a gap makes no integer a float.
-
-        Where a field is missing, or a type such as a reference has no dtype, a last column
-        `__types__` says so. With it, the frame writes back exactly.
-        """
+        """As `to_arrow`. Columns keep their Arrow types, so a gap makes no integer a float."""
         import pandas
-        import pyarrow
 
-        table = pyarrow.table(self._raw().frame(self._part))
-        return table.to_pandas(types_mapper=pandas.ArrowDtype)
+        return self.to_arrow().to_pandas(types_mapper=pandas.ArrowDtype)
 
     def to_polars(self) -> "polars.DataFrame":
-        """As `to_pandas`, and does not need pyarrow."""
+        """As `to_arrow`, and does not need pyarrow."""
         import polars
 
-        return polars.DataFrame(self._raw().frame(self._part))
+        return polars.DataFrame(self._table())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._raw().table(self._part, None).__arrow_c_stream__(requested_schema)
+        return self._table().__arrow_c_stream__(requested_schema)
 
     def schema(self, sample: int | None = 1000) -> "pyarrow.Schema":
         """Infers a schema from at least `sample` records, or from all.
@@ -74,15 +89,18 @@ class Scan:
 
         return pyarrow.schema(self._raw().schema(self._part, sample))
 
-    def batches(self, schema: "pyarrow.Schema") -> "Iterator[pyarrow.RecordBatch]":
+    def batches(
+        self, schema: "pyarrow.Schema", *, mode: Mode = "failfast"
+    ) -> "Iterator[pyarrow.RecordBatch]":
         """Reads in bounded memory, as record batches.
 
-        Without a `__rest__` column, fields that the schema does not name are left out, and a value
-        that does not fit its column is an error.
+        Fields that the schema does not name go to its column `__rest__`, or else are left out. A
+        value that does not fit its column is an error. If `mode` is `"permissive"` it is null
+        there, and goes to `__rest__` too.
         """
         import pyarrow
 
-        return map(pyarrow.record_batch, self._raw().tables(self._part, schema))
+        return map(pyarrow.record_batch, self._raw().tables(self._part, schema, mode))
 
     def get(self, keys: Iterable[str | bytes]) -> Iterator[dict[str, Any]]:
         """Gives the records with these keys that exist, in any order."""

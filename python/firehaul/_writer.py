@@ -1,16 +1,15 @@
 """Writers, blocking and for asyncio."""
 
-import atexit
 import contextlib
 import inspect
-import os
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterable, Callable
 from typing import Any, Self, Unpack
 
-from firehaul import _native
+from firehaul import _exit, _native
 from firehaul._feed import Feed, Key, is_frame, steps
 from firehaul._options import Keywords, WriteOptions
 from firehaul._outcomes import FailedWritesError, FirehaulError, Summary, UsageError, WriteFailure
@@ -20,16 +19,18 @@ FailureHandler = Callable[[WriteFailure], object]
 
 # How long requests in flight get to be answered after Ctrl-C, so that the counts can be final.
 _GRACE_SECONDS = 1.0
+# How long a process waits at its end for an unclosed writer, before it says so.
+_QUIET_SECONDS = 1.0
 
-_unclosed: set["_Base"] = set()
-os.register_at_fork(after_in_child=_unclosed.clear)
 
-
-@atexit.register
-def _close_all() -> None:
-    with contextlib.ExitStack() as stack:
-        for writer in list(_unclosed):
-            stack.callback(writer._close)
+def _ends_within(seconds: float, pending: _native.Pending) -> bool:
+    """Whether the work succeeds or fails in that time."""
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(FirehaulError):
+        while not pending.wait():
+            if time.monotonic() >= deadline:
+                return False
+    return True
 
 
 class _Base:
@@ -50,18 +51,19 @@ class _Base:
         self._raw = _native.RawWriter(
             given.target(address),
             given.rules(),
+            given.cell_types(),
             given.qos(),
             on_failure is not None,
             allow_unsafe,
             rehearse,
             self._keeps_records,
         )
-        self._on_failure = on_failure
+        self._address, self._on_failure = address, on_failure
         self._failures: deque[WriteFailure] = deque()
         self._turn = threading.RLock()
         self._is_handling = False
         self._handled = 0
-        _unclosed.add(self)
+        _exit.register(self._close_at_exit)
 
     @property
     def summary(self) -> Summary:
@@ -101,7 +103,7 @@ class _Base:
 
     def _explain(self, error: FirehaulError) -> FirehaulError:
         """The error of a stopped writer, with its counts and any failures that no handler took."""
-        _unclosed.discard(self)
+        _exit.unregister(self._close_at_exit)
         self._run_handler()
         self._failures.extend(self._raw.take_failures())
         if self._failures and not self._is_handling:
@@ -126,17 +128,29 @@ class _Base:
             self._run_handler()
         self._finish(self._raw.close())
         self._run_handler()
-        _unclosed.discard(self)
+        _exit.unregister(self._close_at_exit)
         return self.summary
+
+    def _close_at_exit(self) -> None:
+        log = logging.getLogger("firehaul")
+        try:
+            if not _ends_within(_QUIET_SECONDS, self._raw.flush()):
+                log.warning(
+                    "firehaul is waiting for %d writes to %s, from a writer that was not closed; "
+                    "press Ctrl-C to give them up",
+                    self._raw.metrics()["buffered_count"],
+                    self._address,
+                )
+            self._close()
+        except KeyboardInterrupt as interrupt:
+            self._give_up(interrupt)
+            log.warning("firehaul gave up on %s at %s", self._address, self.summary)
 
     def _give_up(self, reason: BaseException) -> None:
         """Stops at once, and notes on the exception how far the writer got."""
-        _unclosed.discard(self)
+        _exit.unregister(self._close_at_exit)
         self._raw.abort()
-        pending, deadline = self._raw.close(), time.monotonic() + _GRACE_SECONDS
-        with contextlib.suppress(FirehaulError):
-            while not pending.wait() and time.monotonic() < deadline:
-                pass
+        _ends_within(_GRACE_SECONDS, self._raw.close())
         self._run_handler()
         reason.add_note(f"firehaul stopped at {self.summary}")
 

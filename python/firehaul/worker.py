@@ -87,6 +87,7 @@ class SharedWriter:
         return _native.RawWriter(
             given.target(self._address),
             given.rules(),
+            given.cell_types(),
             given.qos(),
             collects=True,
             allow_unsafe=self._allow_unsafe,

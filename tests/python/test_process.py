@@ -88,6 +88,45 @@ def test_a_writer_that_was_never_closed_is_flushed_at_exit(start, sandbox):
     assert names() == ["a"]
 
 
+POOL = """
+import multiprocessing
+import firehaul
+
+def work(task):
+    writer = firehaul.Writer("firestore://demo/users")
+    writer.write_all({{"__name__": f"{{task}}-{{n}}"}} for n in range(1000))
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("{method}").Pool(2) as pool:
+        pool.map(work, range(4))
+        {ending}
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("ending", ["pool.close(); pool.join()", "pool.terminate()"])
+def test_a_pools_workers_flush_the_writers_that_they_never_closed(
+    sandbox, tmp_path, method, ending
+):
+    sandbox.configure(latency="100ms")
+    program = tmp_path / "pool.py"
+    program.write_text(POOL.format(method=method, ending=ending))
+    subprocess.run([sys.executable, program], check=True, timeout=60)
+    assert len(names()) == 4000
+
+
+def test_ctrl_c_with_an_open_writer_says_what_it_waits_for_and_a_second_gives_up(start, sandbox):
+    sandbox.configure(outage=True)
+    child = start("import time; firehaul.Writer(USERS).set('a', {}); print(); time.sleep(60)")
+    child.stdout.readline()
+    child.send_signal(signal.SIGINT)
+    notice = next(line for line in child.stderr if line.startswith("firehaul"))
+    assert f"waiting for 1 writes to {USERS}" in notice
+    child.send_signal(signal.SIGINT)
+    assert "unsent=1" in child.stderr.read()
+    assert child.wait(timeout=20) == -signal.SIGINT
+
+
 def test_a_failure_at_exit_is_reported(start):
     assert "has no key" in start("firehaul.Writer(USERS).write({})").communicate(timeout=60)[1]
 

@@ -52,11 +52,11 @@ def test_get_gives_the_records_that_exist():
 
 def test_row_keys_are_literal_as_text_or_bytes():
     table = "bigtable://demo/i/t"
-    keys = [b"\xffa", "__base64__x", "b"]
+    keys = [b"\xffa", b"__base64__x", b"b"]
     firehaul.write(table, [{"__key__": key, "cf": {"q": 1}} for key in keys])
     for prefix, key in [(b"\xff", keys[0]), ("__base64__", keys[1])]:
         rows = firehaul.read(table, prefix=prefix, family="cf", latest=True)
-        assert list(rows) == [{"__key__": key, "cf": {"q": "1"}}]
+        assert list(rows) == [{"__key__": key, "cf": {"q": b"1"}}]
 
 
 def test_a_failed_read_raises(sandbox):
@@ -150,6 +150,12 @@ def test_an_arrow_table_that_was_read_writes_back_exactly():
     assert list(firehaul.read(COPY)) == records
 
 
+def test_an_arrow_table_keeps_its_types_in_a_program_that_drops_metadata():
+    firehaul.write(USERS, VARIED)
+    firehaul.write(COPY, pl.DataFrame(firehaul.read(USERS).to_arrow()))
+    assert exactly(firehaul.read(COPY)) == exactly(VARIED)
+
+
 def test_an_empty_collection_is_an_empty_table():
     assert firehaul.read(USERS).to_arrow().num_rows == 0
 
@@ -160,15 +166,17 @@ def test_a_scan_is_a_source_for_a_writer_and_for_arrow():
     assert in_order(pa.table(firehaul.read(COPY)).to_pylist()) == MANY
 
 
-def test_a_sampled_schema_holds_any_record_and_a_closed_one_names_a_misfit():
+def test_a_misfit_is_named_unless_the_mode_is_permissive():
     firehaul.write(USERS, MANY)
     scan = firehaul.read(USERS)
     sampled, closed = scan.schema(sample=1), scan.schema(sample=None)
     firehaul.write(USERS, [{"__name__": "z", "n": "text"}])
-    firehaul.write(COPY, scan.to_arrow(sampled))
+    for schema in (sampled, closed):
+        with pytest.raises(firehaul.UsageError, match=r'"z": field "n" .* mode="permissive"'):
+            scan.to_arrow(schema)
+    assert scan.to_arrow(closed, mode="permissive")["n"].null_count == 1
+    firehaul.write(COPY, scan.to_arrow(sampled, mode="permissive"))
     assert in_order(firehaul.read(COPY)) == in_order(scan)
-    with pytest.raises(firehaul.UsageError, match='field "n"'):
-        scan.to_arrow(closed)
 
 
 def test_a_bad_row_costs_one_row_and_is_known_by_its_index():

@@ -153,7 +153,7 @@ def test_a_reference_of_googles_is_stored_as_one(kind):
 def test_nanoseconds_reach_a_store_that_keeps_them(given):
     table = "bigtable://demo/i/t"
     firehaul.write(table, [{"__key__": "a", "cf": {"at": given}}])
-    [row] = firehaul.read(table, latest=True)
+    [row] = firehaul.read(table, latest=True, types="string")
     assert row["cf"]["at"] == "2024-01-31T12:00:00.123456789Z"
 
 
@@ -222,4 +222,4 @@ def test_a_decimal_keeps_its_places_in_bigtable_from_a_dict_as_from_a_table():
     table, price = "bigtable://demo/i/t", Decimal("1.50")
     firehaul.write(table, [{"__key__": "dict", "cf": {"price": price}}], create_table=True)
     firehaul.write(table, pd.DataFrame({"__key__": ["frame"], "cf:price": [price]}))
-    assert [row["cf"] for row in firehaul.read(table, latest=True)] == [{"price": "1.50"}] * 2
+    assert [row["cf"] for row in firehaul.read(table, latest=True)] == [{"price": b"1.50"}] * 2

@@ -191,9 +191,21 @@ def test_rows_come_as_records_or_entries_for_any_table(sandbox):
         writer.set(b"\xff", {"q": 7})
         writer.write(entry, table="other")
     assert [*firehaul.read(TABLE), *firehaul.read("bigtable://demo/i/other")] == [
-        {"__key__": b"\xff", "cf": {"q": [{"value": "7", "timestamp": 2_000_000}]}},
-        {"__key__": "raw", "cf": {"q": [{"value": "v", "timestamp": 1000}]}},
+        {"__key__": b"\xff", "cf": {"q": [{"value": b"7", "timestamp": 2_000_000}]}},
+        {"__key__": b"raw", "cf": {"q": [{"value": b"v", "timestamp": 1000}]}},
     ]
+
+
+def test_an_update_refuses_a_name_with_a_dot_and_shows_two_spellings_that_work():
+    with firehaul.Writer(USERS) as writer:
+        writer.set("ada", {"a": {"c": 0}})
+        with pytest.raises(firehaul.UsageError) as raised:
+            writer.update("ada", {"other": 1, "a.b": 1})
+        assert 'update {"a": {"b": …}}' in str(raised.value)
+        writer.update("ada", {"a": {"b": 1}})
+        assert 'write the record {"__name__": …, "__op__": "update", "a.b": …}' in str(raised.value)
+        writer.write({"__name__": "ada", "__op__": "update", "a.b": 2})
+    assert list(firehaul.read(USERS)) == [{"__name__": "ada", "a": {"b": 1, "c": 0}, "a.b": 2}]
 
 
 def test_metrics_show_the_pace_and_diagnostics_on_request():

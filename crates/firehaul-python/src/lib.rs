@@ -15,6 +15,7 @@ mod runtime;
 mod sandbox;
 mod stream;
 mod tables;
+mod typed;
 mod writer;
 
 use pyo3::prelude::*;

@@ -1,7 +1,7 @@
 //! Scans, and Firestore's own five reads.
 
-use firehaul::arrow::{RecordBatch, with_types};
-use firehaul::{Database, Part, Scan, firestore};
+use firehaul::arrow::{BatchBuilder, RecordBatch, with_types};
+use firehaul::{CellType, CellTypes, Database, Part, Record, Scan, firestore};
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use pyo3::prelude::*;
@@ -11,19 +11,24 @@ use crate::error::{Raise, usage};
 use crate::options::{Target, parse};
 use crate::runtime::{Local, runtime, wait};
 use crate::stream::{CHUNK, Chunk, RawStream};
-use crate::tables::{Batches, observe, tabulate};
+use crate::tables::{Batches, Tabulator, observe};
+use crate::typed::{Decoder, TypedBatch, Types};
 
 #[pyclass(frozen, module = "firehaul._native")]
-pub(crate) struct RawScan(Local<Scan>);
+pub(crate) struct RawScan {
+    scan: Local<Scan>,
+    decoder: Decoder,
+}
 
 impl RawScan {
     /// One part, or everything.
     fn batches(&self, part: Option<String>) -> PyResult<Batches> {
-        let scan = self.0.get()?.clone();
-        let Some(part) = part.map(Part::try_from).transpose().or_raise()? else {
-            return Ok(scan.batches());
+        let (scan, decoder) = (self.scan.get()?.clone(), self.decoder.clone());
+        let batches = match part.map(Part::try_from).transpose().or_raise()? {
+            Some(part) => stream::once(async move { scan.read(part) }).flatten().boxed(),
+            None => scan.batches(),
         };
-        Ok(stream::once(async move { scan.read(part) }).flatten().boxed())
+        Ok(batches.map_ok(move |batch| TypedBatch { batch, decoder: decoder.clone() }).boxed())
     }
 }
 
@@ -33,15 +38,22 @@ impl RawScan {
     fn new(
         target: &Target,
         selection: &Bound<'_, PyAny>,
+        types: Option<Types>,
         qos: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         let _entered = runtime(qos.py()).enter();
-        let scan = Scan::new(&target.open()?, &parse(selection)?, &parse(qos)?).or_raise()?;
-        Ok(Self(Local::new(scan)))
+        let database = target.open()?;
+        let scan = Scan::new(&database, &parse(selection)?, &parse(qos)?).or_raise()?;
+        Ok(Self { scan: Local::new(scan), decoder: Decoder::new(types, &database)? })
+    }
+
+    /// The name of the type of the keys, as `types` spells it.
+    fn key_type(&self) -> String {
+        self.decoder.cell_types().map_or(CellType::String, CellTypes::key_type).to_string()
     }
 
     fn plan(&self, py: Python<'_>, wanted: usize) -> PyResult<Vec<String>> {
-        let parts = wait(py, self.0.get()?.plan(wanted))?.or_raise()?;
+        let parts = wait(py, self.scan.get()?.plan(wanted))?.or_raise()?;
         Ok(parts.into_iter().map(String::from).collect())
     }
 
@@ -61,51 +73,46 @@ impl RawScan {
         Ok(if sample.is_some() { columns.open_schema() } else { columns.schema() }.into())
     }
 
+    /// Record batches of the user's schema.
     fn tables(
         &self,
-        py: Python<'_>,
         part: Option<String>,
         schema: PySchema,
+        mode: &Bound<'_, PyAny>,
     ) -> PyResult<RawStream> {
-        let tables = tabulate(self.batches(part)?, schema.into()).or_raise()?;
-        RawStream::new(py, tables, Chunk::Table, 1)
+        let mut builder = BatchBuilder::new(schema.into()).or_raise()?.mode(parse(mode)?);
+        if self.decoder.cell_types().is_some() {
+            builder = builder.for_rows();
+        }
+        let tables = Tabulator::new(self.batches(part)?, builder).into_stream();
+        RawStream::new(mode.py(), tables, Chunk::Table, 1)
     }
 
-    fn table(
-        &self,
-        py: Python<'_>,
-        part: Option<String>,
-        schema: Option<PySchema>,
-    ) -> PyResult<PyTable> {
-        let batches = self.batches(part)?;
-        let (schema, batches) = match schema {
-            Some(schema) => (schema.into_inner(), batches),
-            None => {
-                let (columns, kept) = wait(py, observe(batches, u64::MAX, true))?.or_raise()?;
-                (columns.schema(), kept)
-            }
-        };
-        let tables = tabulate(batches, schema.clone()).or_raise()?;
-        PyTable::try_new(wait(py, tables.try_collect())?.or_raise()?, schema)
-    }
-
-    /// A table that says the same without its metadata.
-    fn frame(&self, py: Python<'_>, part: Option<String>) -> PyResult<PyTable> {
+    /// Everything, as a table that says the same without its metadata, and a note on what is in its rest.
+    fn table(&self, py: Python<'_>, part: Option<String>) -> PyResult<(PyTable, Option<String>)> {
         let (columns, batches) =
             wait(py, observe(self.batches(part)?, u64::MAX, true))?.or_raise()?;
         let schema = columns.plain_schema();
-        let tables = tabulate(batches, schema.clone()).or_raise()?.map_ok(with_types);
+        let mut tabulator = Tabulator::new(batches, BatchBuilder::new(schema.clone()).or_raise()?);
+        let mut tables = Vec::new();
+        while let Some(table) = wait(py, tabulator.next())?.or_raise()? {
+            tables.push(with_types(table));
+        }
         let schema = with_types(RecordBatch::new_empty(schema)).schema();
-        PyTable::try_new(wait(py, tables.try_collect())?.or_raise()?, schema)
+        Ok((PyTable::try_new(tables, schema)?, tabulator.builder.note()))
     }
 
     fn metrics<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(pythonize::pythonize(py, &self.0.get()?.metrics())?)
+        Ok(pythonize::pythonize(py, &self.scan.get()?.metrics())?)
     }
 
     fn get(&self, py: Python<'_>, keys: Vec<Vec<u8>>) -> PyResult<RawStream> {
         let _entered = runtime(py).enter();
-        RawStream::new(py, self.0.get()?.get(keys), |(_, records)| Chunk::Records(records), CHUNK)
+        let decoder = self.decoder.clone();
+        let decode = move |record: Record| decoder.decode(&record, &mut Record::new()).cloned();
+        let found = self.scan.get()?.get(keys);
+        let records = found.map(move |found| found?.1.into_iter().map(&decode).collect());
+        RawStream::new(py, records.boxed(), Chunk::Records, CHUNK)
     }
 }
 

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use firehaul::arrow::RecordBatch;
-use firehaul::{Batch, Error, Record};
+use firehaul::{Error, Record};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::{Mutex, ReentrantMutex};
@@ -20,12 +20,13 @@ use pyo3_arrow::PyRecordBatch;
 use crate::error::{Raise, exception};
 use crate::output::Converter;
 use crate::runtime::{Local, busy, take_turn, wait};
+use crate::typed::TypedBatch;
 
 /// The most messages that cross to Python at once.
 pub(crate) const CHUNK: usize = 256;
 
 pub(crate) enum Chunk {
-    Batch(Batch),
+    Batch(TypedBatch),
     Table(RecordBatch),
     Records(Vec<Record>),
     Message(Vec<u8>),
@@ -131,6 +132,7 @@ impl Source {
                     if added.is_ok() {
                         added = add(record);
                     }
+                    Ok(())
                 };
                 self.error = batch.for_each(each).err();
                 added?;

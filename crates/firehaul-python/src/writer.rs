@@ -12,7 +12,8 @@ use firehaul::bigtable::InTable;
 use firehaul::bigtable::proto::mutate_rows_request::Entry;
 use firehaul::job::Rehearsal;
 use firehaul::{
-    Database, Error, Failure, Invalid, Prepared, QosBuilder, Record, Writable, Writer, firestore,
+    Database, Error, Failure, Invalid, Prepared, QosBuilder, Record, Rules, Writable, Writer,
+    firestore,
 };
 use parking_lot::Mutex;
 use prost::Message;
@@ -21,11 +22,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use tokio::runtime::Handle;
 
-use crate::error::{Raise, failures};
+use crate::error::{Raise, failures, usage};
 use crate::input;
 use crate::options::{Target, parse};
 use crate::runtime::{Local, Pending, poll_now, runtime, wait};
 use crate::tables::RawRows;
+use crate::typed::{Encoder, Types};
 
 const OPT_IN: &str = "a task may run twice, so increments, aggregates, creates and other preconditions \
     that the first try would break need allow_unsafe=True";
@@ -41,6 +43,7 @@ struct Core {
     key_field: &'static str,
     /// Whether a raw write is a Bigtable `Entry`, and not a Firestore `Write`.
     takes_entries: bool,
+    encoder: Option<Encoder>,
     allow_unsafe: bool,
     /// By index, until Python takes them.
     failures: Arc<Mutex<BTreeMap<u64, Failure>>>,
@@ -85,9 +88,15 @@ struct Feed {
 
 impl Feed {
     fn prepare(&self, record: &Record, serial: Option<u64>) -> Prepared {
-        let Some(seed) = self.id_seed else { return self.core.writer.prepare(record) };
-        let serial = serial.unwrap_or_else(|| self.next_serial.fetch_add(1, Relaxed));
-        self.core.writer.prepare_seeded(record, seed, serial)
+        let next_serial = || self.next_serial.fetch_add(1, Relaxed);
+        let seeded = self.id_seed.map(|seed| (seed, serial.unwrap_or_else(next_serial)));
+        let prepare = |record: &Record| match seeded {
+            Some((seed, serial)) => self.core.writer.prepare_seeded(record, seed, serial),
+            None => self.core.writer.prepare(record),
+        };
+        let Some(encoder) = &self.core.encoder else { return prepare(record) };
+        let misfit = |cause| Prepared::unreadable(cause, record.to_string());
+        encoder.with_encoded(record, prepare).unwrap_or_else(misfit)
     }
 
     fn prepare_with(
@@ -232,9 +241,11 @@ impl RawWriter {
 impl RawWriter {
     /// Unless it `collects` failures, the first one stops it.
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "Python gives them by name")]
     fn new(
         target: &Target,
         rules: &Bound<'_, PyAny>,
+        types: Option<Types>,
         qos: &Bound<'_, PyAny>,
         collects: bool,
         allow_unsafe: bool,
@@ -251,8 +262,11 @@ impl RawWriter {
         };
         let key_field = database.key_field();
         let takes_entries = matches!(database, Database::Bigtable(_));
+        let rules: Rules = parse(rules)?;
+        let types = types.map(|types| types.parse(&database)).transpose()?;
+        let encoder = types.map(|types| Encoder { types, rules: rules.clone() });
         let mut builder =
-            Writer::builder(database).qos(qos).rules(parse(rules)?).keep_records(keep_records);
+            Writer::builder(database).qos(qos).rules(rules).keep_records(keep_records);
         let failures = Arc::new(Mutex::new(BTreeMap::new()));
         if collects {
             let failures = failures.clone();
@@ -265,6 +279,7 @@ impl RawWriter {
             writer,
             key_field,
             takes_entries,
+            encoder,
             allow_unsafe,
             failures,
             runtime,
@@ -307,7 +322,11 @@ impl RawWriter {
             };
             record.push("__op__", op);
             // The arguments prevail over those of a record that was read elsewhere.
-            Ok(is_keyed.and(input::fill(record, fields, &[key_field, "__op__"])?))
+            let is_filled = input::fill(record, fields, &[key_field, "__op__"])?;
+            if op == "update" {
+                record.check_no_paths().map_err(usage)?;
+            }
+            Ok(is_keyed.and(is_filled))
         })?;
         feed.offer(key.py(), write)
     }
