@@ -73,7 +73,9 @@ def test_reads_and_requests_are_spread_over_two_processes(project, tmp_path):
 
     # The emulator cannot partition a query, so its parts are whole collections.
     documents = tap(job | connector.ReadFromFirestore("firestore://"), tmp_path / "documents")
-    scanned = tap(job | connector.ReadFromBigtable(TABLE, latest=True), tmp_path / "rows")
+    scanned = tap(
+        job | connector.ReadFromBigtable(TABLE, latest=True, types="string"), tmp_path / "rows"
+    )
     split = partition_request(project)
     queried = tap(ask(connector.PartitionQuery(), split) | connector.RunQuery(), tmp_path / "query")
     get = {"database": database, "documents": [f"{root}/users/u0007", f"{root}/users/nobody"]}
@@ -195,4 +197,4 @@ def test_the_example_copies_the_adults(project):
     command = [sys.executable, example, "--project", project]
     assert "copied 1 rows" in subprocess.check_output(command, text=True, timeout=120)
     rows = firehaul.read(f"bigtable://{project}/people/adults", latest=True)
-    assert list(rows) == [{"__key__": "ada", "profile": {"age": "36"}}]
+    assert list(rows) == [{"__key__": b"ada", "profile": {"age": b"36"}}]

@@ -106,9 +106,18 @@ def test_a_stream_is_written_with_generated_ids_and_shards(users):
 def test_a_repeated_bundle_adds_no_cell_version_and_keeps_a_keys_order(sandbox):
     sandbox.configure(latency="5ms", reorder=True)
     rows = [{"__key__": "r", "cf": {"n": n}} for n in range(50)]
-    write(rows, WriteToBigtable("bigtable://demo/i/t"), EVERY_BUNDLE_TWICE)
+    write(rows, WriteToBigtable("bigtable://demo/i/t", types="int32"), EVERY_BUNDLE_TWICE)
     (row,) = firehaul.read("bigtable://demo/i/t")
-    assert [cell["value"] for cell in row["cf"]["n"]] == ["49"]
+    assert [cell["value"] for cell in row["cf"]["n"]] == [b"\0\0\0\x31"]
+
+
+def test_the_increments_of_two_jobs_add_to_one_total(sandbox):
+    address = "bigtable://demo/i/totals"
+    for _ in range(2):
+        rows = [{"__key__": "r", "sums": {"n": firehaul.Increment(1)}}]
+        write(rows, WriteToBigtable(address, allow_unsafe=True))
+    (row,) = firehaul.read(address, types="int64")
+    assert row["sums"]["n"] == [{"value": 2, "timestamp": 0}]
 
 
 def test_one_writer_outlives_bundles_and_each_reports_only_its_own_part(users, sandbox):

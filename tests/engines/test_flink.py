@@ -104,7 +104,8 @@ def running(env):
 @pytest.mark.parametrize("turn", range(CRASH_ROUNDS))
 def test_killing_a_worker_loses_nothing(project, tmp_path, turn):
     documents, rows = f"firestore://{project}/numbers", f"bigtable://{project}/i/t"
-    firehaul.write(rows, [{"n": 0}], id="n", family="cf", create_table=True)
+    cells = {"family": "cf", "types": "int32"}
+    firehaul.write(rows, [{"n": 0}], id="n", create_table=True, **cells)
     count, fatal = 4000, random.Random(turn).randrange(2500, 3900)
 
     def dying(store):
@@ -132,7 +133,7 @@ def test_killing_a_worker_loses_nothing(project, tmp_path, turn):
     both = {"id": "n", "parallelism": 2}
     firehaul.flink.write(stream, documents, table=dying("firestore"), **both)
     firehaul.flink.write(
-        stream, rows, family="cf", ordering_mode="none", table=dying("bigtable"), **both
+        stream, rows, ordering_mode="none", table=dying("bigtable"), **cells, **both
     )
     with running(env) as until:
         if not is_legacy:
@@ -148,8 +149,8 @@ def test_killing_a_worker_loses_nothing(project, tmp_path, turn):
     for store in ("firestore", "bigtable"):
         assert len(list(tmp_path.glob(f"{store}-worker-*"))) >= 3
     assert sorted(one["n"] for one in firehaul.read(documents)) == list(range(count))
-    cells = (row["cf"]["n"] for row in firehaul.read(rows, latest=True))
-    assert sorted(map(int, cells)) == list(range(count))
+    found = firehaul.read(rows, latest=True, types="int32")
+    assert sorted(row["cf"]["n"] for row in found) == list(range(count))
 
 
 def test_no_checkpoint_passes_a_write_that_is_unanswered_or_failed(sandbox, tmp_path):
@@ -270,5 +271,6 @@ def test_the_example_runs(project):
     example = Path(__file__).parents[2] / "examples" / "flink_clicks.py"
     address = f"bigtable://{project}/i/t"
     subprocess.run([sys.executable, example, address], check=True)
-    pages = {row["__key__"]: row["last"]["page"] for row in firehaul.read(address, latest=True)}
+    rows = firehaul.read(address, latest=True, types="string")
+    pages = {row["__key__"]: row["last"]["page"] for row in rows}
     assert pages == {"u0": "/item/297", "u1": "/item/298", "u2": "/item/299"}

@@ -15,7 +15,7 @@ import pyspark
 import pytest
 from firehaul import GeoPoint, Reference, Vector
 from pyspark import cloudpickle
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, functions
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
@@ -76,11 +76,12 @@ def test_googles_clients_read_what_spark_wrote(spark, project, db, table):
     rows = {row.row_key: row.cells["cf"][b"name"][0].value for row in table.read_rows()}
     assert rows == {b"%d" % n: b"user %d" % n for n in range(600)}
 
-    back = load(spark, f"bigtable://{project}/i/t", latest=True).select("__key__", "cf.name")
+    back = load(spark, f"bigtable://{project}/i/t", latest=True, types="string")
+    back = back.select("__key__", "cf.name")
     assert sorted(map(tuple, back.collect())) == sorted((str(n), f"user {n}") for n in range(600))
 
 
-def test_a_copy_through_spark_is_exact_whatever_the_sample_missed(spark, project):
+def test_a_copy_through_spark_is_exact_whatever_the_sample_missed(spark, project, tmp_path):
     def common(n):
         return {
             "__name__": f"a{n:04}",
@@ -104,11 +105,66 @@ def test_a_copy_through_spark_is_exact_whatever_the_sample_missed(spark, project
     source, copy = f"firestore://{project}/users", f"firestore://{project}/copies"
     firehaul.write(source, [*map(common, range(1500)), *rare])
 
-    frame = load(spark, source, sample=10)
+    frame = load(spark, source, sample=10, mode="PERMISSIVE")
     assert "unseen" not in frame.columns
     assert dict(frame.dtypes).items() >= {"n": "bigint", "born": "timestamp"}.items()
     save(frame, copy)
     assert repr(sorted(stored(copy).items())) == repr(sorted(stored(source).items()))
+
+    frame.write.parquet(str(tmp_path / "users"))
+    firehaul.import_(sorted(tmp_path.glob("users/*.parquet")), f"{copy}2")
+    assert repr(sorted(stored(f"{copy}2").items())) == repr(sorted(stored(source).items()))
+
+
+def test_a_misfit_fails_a_read_unless_it_is_permissive(spark, project):
+    address = f"firestore://{project}/users"
+    firehaul.write(address, ({"__name__": f"{n:04}", "n": n} for n in range(1500)))
+    firehaul.write(address, [{"__name__": "z", "n": 2.5}])
+    with pytest.raises(Exception, match=r'"z": field "n" is 2\.5.*mode="permissive"'):
+        load(spark, address, sample=10).agg({"n": "sum"}).collect()
+    total = load(spark, address, sample=10, mode="permissive").agg({"n": "sum"})
+    assert total.first()[0] == sum(range(1500))
+
+
+def test_dropped_cleared_and_computed_columns_are_written_as_edited(spark, project):
+    source, copy = f"firestore://{project}/users", f"firestore://{project}/copies"
+    common = {"a": 1, "b": 1, "boss": Reference("users/ada")}
+    firehaul.write(source, ({"__name__": f"{n:04}"} | common for n in range(1500)))
+    firehaul.write(source, [{"__name__": "z", "a": "odd", "b": "odd", "unseen": 1}])
+    frame = load(spark, source, sample=10, mode="permissive").drop("a")
+    boss = functions.regexp_replace("boss", "ada", "bob")
+    save(frame.withColumns({"b": functions.lit(None), "boss": boss}), copy)
+    edited = {f"{n:04}": {"boss": Reference("users/bob")} for n in range(1500)}
+    assert stored(copy) == edited | {"z": {"unseen": 1}}
+
+
+def test_selected_fields_are_merged_when_they_are_written_back(spark, project):
+    address = f"firestore://{project}/users"
+    firehaul.write(address, [{"__name__": "ada", "n": 1, "other": True}])
+    save(load(spark, address, select="n").withColumn("n", functions.lit(2)), address)
+    assert stored(address) == {"ada": {"n": 2, "other": True}}
+
+
+def test_int64_cells_are_summed_and_copied_whatever_the_first_ones_look_like(spark, sandbox):
+    source, copy = "bigtable://p/i/t", "bigtable://p/i/u"
+    numbers = [n % 100 for n in range(4000)] + [1000 + n for n in range(2000)]
+    rows = ({"__key__": f"{at:04}", "p:n": {"__int64__": n}} for at, n in enumerate(numbers))
+    firehaul.write(source, rows)
+    local = {"emulator": sandbox.address}
+
+    raw = load(spark, source, latest=True, **local).select("p.n").collect()
+    assert sum(int.from_bytes(n) for (n,) in raw) == sum(numbers)
+    typed = load(spark, source, latest=True, types="p:n=int64", **local)
+    assert typed.selectExpr("sum(p.n)").first()[0] == sum(numbers)
+    save(typed, copy, types="p:n=int64", **local)
+    assert stored(copy, latest=True) == stored(source, latest=True)
+
+
+def test_a_schema_reads_a_column_that_it_names_by_family_and_qualifier(spark, project):
+    address = f"bigtable://{project}/i/t"
+    firehaul.write(address, [{"__key__": "ada", "p": {"email": "a@b.c"}}], create_table=True)
+    reader = spark.read.format("firehaul").schema("__key__ string, `p:email` string")
+    assert list(map(tuple, reader.load(address).collect())) == [("ada", "a@b.c")]
 
 
 def test_a_read_is_spread_over_tasks_and_takes_a_given_schema(spark, sandbox):

@@ -47,7 +47,8 @@ def read(address, filters, **options):
             dataSource=SimpleNamespace(register=sources.append),
         )
     )
-    source = sources[0]({"path": address, "pushdown": "true", **options})
+    # The documents have misfits on purpose, since a store and Spark may judge those differently.
+    source = sources[0]({"path": address, "pushdown": "true", "mode": "permissive", **options})
     reader = source.reader(schema=source.schema())
     assert list(reader.pushFilters(filters)) == filters
     batches = [batch for part in reader.partitions() for batch in reader.read(part)]
@@ -120,9 +121,10 @@ def test_a_filter_does_not_change_which_documents_a_read_covers(users):
 def test_bigtable_gives_just_the_keys_that_spark_would_keep(project, keys):
     address = f"bigtable://{project}/i/t"
     firehaul.write(address, ({"__key__": key, "cf:n": 1} for key in keys), create_table=True)
+    types = "string" if isinstance(keys[0], str) else "bytes"
     for kind in MEANINGS:
         for key in keys:
             test = kind(("__key__",), [key] if kind is In else key)
-            found = [row["__key__"] for row in read(address, [test])]
+            found = [row["__key__"] for row in read(address, [test], types=types)]
             assert found == [key for key in keys if passes({"__key__": key}, test)], test
-    assert read(address, [LessThan(("__key__",), keys[1])], start="b") == []
+    assert read(address, [LessThan(("__key__",), keys[1])], start="b", types=types) == []

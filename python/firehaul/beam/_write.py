@@ -141,8 +141,9 @@ class _Write(StoreTransform):
         # What is chosen while a template is built would be the same in all its runs.
         is_template = pipeline.options.view_as(GoogleCloudOptions).template_location
         is_one_batch = records.is_bounded and not is_template
-        if self._store == "bigtable" and is_one_batch:
-            # A retry then writes the same cells again, and not new versions of them.
+        # A retry then writes the same cells again, and not new versions of them. But with a
+        # time of its own, each job's increments would start a new total.
+        if self._store == "bigtable" and is_one_batch and not site.options["allow_unsafe"]:
             now = _start_micros.setdefault(pipeline, time.time_ns() // 1_000_000 * 1000)
             site.options.setdefault("timestamp", now)
         if site.options.get("auto_id"):

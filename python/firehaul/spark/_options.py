@@ -9,6 +9,7 @@ from typing import Any, Self, get_args
 from firehaul._emulator import emulator_for
 from firehaul._options import Keywords, ReadOptions, WriteOptions
 from firehaul._outcomes import UsageError
+from firehaul._scan import Mode
 
 # Spark hands these on, though they are its own.
 _SPARKS = {"path", "checkpointlocation", "queryname"}
@@ -25,6 +26,7 @@ class Driver:
 
 
 class _ReadOptions(ReadOptions, total=False):
+    mode: str | None
     partitions: int | None
     pushdown: bool | None
     sample: int | None
@@ -38,6 +40,7 @@ class _WriteOptions(WriteOptions, total=False):
 @dataclass(frozen=True)
 class Reading:
     address: str
+    mode: Mode
     partitions: int
     pushdown: bool
     sample: int
@@ -52,7 +55,10 @@ class Reading:
         partitions, sample = given.pop("partitions", 4 * driver.slots), given.pop("sample", 1000)
         if min(partitions, sample) < 1:
             raise UsageError("partitions and sample must be 1 or more")
-        return cls(address, partitions, given.pop("pushdown", False), sample, given)
+        # Spark's own sources take it in capitals too.
+        if (mode := given.pop("mode", "failfast").lower()) not in get_args(Mode):
+            raise UsageError(f"the option mode is failfast or permissive, not {mode!r}")
+        return cls(address, mode, partitions, given.pop("pushdown", False), sample, given)
 
     @property
     def key_column(self) -> str:

@@ -13,18 +13,16 @@ from firehaul.spark._options import Reading
 from firehaul.spark._pushdown import narrowing
 from firehaul.spark._schema import marked, to_spark
 
+_KEY_TYPES = {"string": pa.string(), "bytes": pa.binary(), "int64": pa.int64(), "int32": pa.int64()}
+
 
 def infer_schema(reading: Reading) -> StructType:
     """From a sample. What the sample missed goes to the last column, `__rest__`."""
-    sampled = list(Scan(reading.address, **reading.keywords).schema(reading.sample))
-    key = pa.field(reading.key_column, pa.string())
-    if all(field.name != key.name for field in sampled):
-        sampled.insert(0, key)
-    # Spark ignores case, so the second of `name` and `Name` is left to `__rest__` too.
-    distinct: dict[str, pa.Field] = {}
-    for field in sampled:
-        distinct.setdefault(field.name.lower(), field)
-    return to_spark(distinct.values())
+    scan = Scan(reading.address, **reading.keywords)
+    sampled = list(scan.schema(reading.sample))
+    if all(field.name != reading.key_column for field in sampled):
+        sampled.insert(0, pa.field(reading.key_column, _KEY_TYPES[scan._raw().key_type()]))
+    return to_spark(sampled)
 
 
 class Reader(DataSourceReader):
@@ -43,7 +41,7 @@ class Reader(DataSourceReader):
         if partition.value is None:
             return iter(())
         schema = pa.schema(marked(to_arrow_schema(self._schema, timezone="UTC"), self._schema))
-        return self._scan().part(partition.value).batches(schema)
+        return self._scan().part(partition.value).batches(schema, mode=self._reading.mode)
 
 
 class NarrowingReader(Reader):
