@@ -53,6 +53,12 @@ def test_a_cell_that_does_not_fit_ends_a_read_with_its_key_and_column(consume):
         consume(latest(types={"cf:n": "int64"}))
 
 
+def test_a_key_that_is_no_text_ends_a_read_of_strings():
+    firehaul.write(TABLE, [{"__key__": b"a\xff", "cf": {"q": "text"}}])
+    with pytest.raises(firehaul.UsageError, match=r'"a\\xff": the row key does not fit string'):
+        list(latest(types="string"))
+
+
 def test_a_value_that_does_not_fit_costs_its_record():
     failures, rows = [], [{"__key__": "a", "cf:n": "many"}, {"__key__": "b", "cf:n": 1}]
     assert firehaul.write(TABLE, rows, types="int64", on_failure=failures.append).written == 1

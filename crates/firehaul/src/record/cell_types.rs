@@ -107,9 +107,15 @@ impl CellTypes {
     /// Fills `out` with a row as a scan gave it, with values of their types. An error names the key and the column.
     pub fn decode(&self, row: &Record, out: &mut Record) -> Result<(), Invalid> {
         let mut walk = Walk::new(row, out, Direction::Decode);
-        // Text is then at the same place among the bytes, so a cell needs no copy of its own.
-        walk.to.blob.extend_from_slice(row.text.as_bytes());
-        walk.row(self, None).map_err(|cause| row.blame(cause))
+        // The two commonest mappings need no look at any name.
+        match (self.families.is_empty(), self.key_type(), self.all.unwrap_or_default()) {
+            (true, CellType::Bytes, CellType::Bytes) => walk.all_as_bytes(),
+            (true, CellType::String, CellType::String) if row.blob.is_empty() => {
+                walk.to.nodes.extend_from_slice(&row.nodes);
+            }
+            _ => walk.row(self, None).map_err(|cause| row.blame(cause))?,
+        }
+        Ok(())
     }
 
     /// Fills `out` with a record whose typed values are their cells' bytes. An error names the key and the column.
@@ -184,6 +190,18 @@ impl<'a> Walk<'a> {
         Self { from, to, direction }
     }
 
+    /// In a row that was read, every string is the key or a cell.
+    fn all_as_bytes(&mut self) {
+        let shift = self.to.blob.len() as u32;
+        self.to.blob.extend_from_slice(self.from.text.as_bytes());
+        self.to.nodes.extend_from_slice(&self.from.nodes);
+        for node in &mut self.to.nodes {
+            if let Kind::Str(Span(start, end)) = node.kind {
+                node.kind = Kind::Bytes(Span(start + shift, end + shift));
+            }
+        }
+    }
+
     fn row(&mut self, types: &CellTypes, flat_family: Option<&str>) -> Result<(), Invalid> {
         for node in self.siblings(0..self.from.nodes.len()) {
             let field = Field::new(self.from, node.start);
@@ -231,22 +249,18 @@ impl<'a> Walk<'a> {
     fn cell(&mut self, node: Range<usize>, column: Column<'_>) -> Result<(), Invalid> {
         let (field, key) = (Field::new(self.from, node.start), self.from.nodes[node.start].key);
         let misfit = |cause| column.misfit(cause);
-        match (self.direction, column.kind, self.from.nodes[node.start].kind, field.value()) {
-            (Direction::Decode, CellType::Bytes, Kind::Str(text), _) => {
-                let (text, shift) = (text.range(), self.from.blob.len());
-                self.to
-                    .push_node(key, Kind::Bytes(Span::new(shift + text.start, shift + text.end)));
+        match (self.direction, field.value()) {
+            (Direction::Decode, Value::Str(_)) if column.kind == CellType::String => {
+                self.keep(node)?
             }
-            (Direction::Decode, CellType::Bytes, ..)
-            | (Direction::Decode, CellType::String, Kind::Str(_), _) => self.keep(node)?,
-            (Direction::Decode, kind, _, Value::Str(text)) => {
-                kind.decode(text.as_bytes(), key, self.to).map_err(misfit)?;
+            (Direction::Decode, Value::Str(text)) => {
+                column.kind.decode(text.as_bytes(), key, self.to).map_err(misfit)?;
             }
-            (Direction::Decode, kind, _, Value::Bytes(bytes)) => {
-                kind.decode(bytes, key, self.to).map_err(misfit)?;
+            (Direction::Decode, Value::Bytes(bytes)) => {
+                column.kind.decode(bytes, key, self.to).map_err(misfit)?;
             }
-            (Direction::Decode, ..) => self.keep(node)?,
-            (Direction::Encode, kind, ..) => match kind.encode(field).map_err(misfit)? {
+            (Direction::Decode, _) => self.keep(node)?,
+            (Direction::Encode, _) => match column.kind.encode(field).map_err(misfit)? {
                 Some(bytes) => self.to.push_value(key, bytes[..].into()),
                 None => self.keep(node)?,
             },
