@@ -149,11 +149,13 @@ def verify(
             kept.append(difference)
         on_difference(difference)
 
-    parts = {
+    parts: dict[str, Any] = {
         "selection": given.selection() | {"keep_references": keep_references},
         "format": given.format(),
         "from": side(first, "from_"),
         "to": side(second, "to_"),
         "id": id,
     }
+    if options.get("rebase") and not any("inputs" in parts[end] for end in ("from", "to")):
+        raise UsageError("`rebase` would have no effect, since it is for a file; leave it out")
     return Verification(**run("verify", parts, given, hear), differences=kept)

@@ -92,6 +92,7 @@ class _Selection(TypedDict, total=False):
     select: Sequence[FieldPath] | str | None
     group: bool | None
     shallow: bool | None
+    recursive: bool | None
     at: datetime | str | None
     prefix: str | bytes | None
     start: str | bytes | None
@@ -151,6 +152,7 @@ class _Sides(TypedDict, total=False):
 class ImportOptions(ReaderOptions, _Rules, _Files, _Writing, total=False):
     """The keywords of `import_`. They mean what the command's flags do."""
 
+    rebase: bool | None
     rehearse: bool | None
 
 
@@ -182,6 +184,7 @@ class VerifyOptions(ReaderOptions, _Selection, _Files, _Resuming, _Sides, total=
     """The keywords of `verify`. They mean what the command's flags do."""
 
     to_at: datetime | str | None
+    rebase: bool | None
 
 
 class Keywords:
@@ -240,16 +243,17 @@ class Keywords:
 
     def file_source(self, files: File | Sequence[File], prefix: str = "") -> dict[str, Any]:
         inputs = [files] if isinstance(files, str | os.PathLike) else files
-        return {"inputs": [os.fspath(file) for file in inputs]} | self._file_end(prefix)
+        return {
+            "inputs": [os.fspath(file) for file in inputs],
+            "format": self.format(prefix),
+            "rebase": bool(self._given.get("rebase")),
+        }
 
     def file_target(self, file: File, prefix: str = "") -> dict[str, Any]:
-        return {"output": os.fspath(file)} | self._file_end(prefix)
+        return {"output": os.fspath(file), "format": self.format(prefix)}
 
-    def _file_end(self, prefix: str) -> dict[str, Any]:
-        return {
-            "format": self.format(prefix),
-            "storage": self._group(ConnectionOptions, "storage_"),
-        }
+    def storage_endpoint(self) -> str | None:
+        return self._given.get("storage_endpoint")
 
     def format(self, prefix: str = "") -> dict[str, Any]:
         csv = self._group(FormatOptions, prefix, types=_types, null=_texts, header=_names)

@@ -26,7 +26,8 @@ def run(
             else:
                 on_difference(event)
 
-    job = _native.RawJob({kind: parts}, given.job_options(), *given.connection())
+    options, storage_endpoint = given.job_options(), given.storage_endpoint()
+    job = _native.RawJob({kind: parts}, options, *given.connection(), storage_endpoint)
     try:
         wait(job.end(), take_events)
         take_events()

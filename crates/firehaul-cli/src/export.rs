@@ -6,7 +6,7 @@ use firehaul::job::{self, Convert, Job, Location};
 use firehaul::{Decimal, Error, Filter, Format, FormatOptions, Selection};
 
 use crate::ends::{file_or_mistake, is_address, misfit};
-use crate::flags::{WriteFlags, store_source};
+use crate::flags::{self, WriteFlags, store_source};
 use crate::run::{Exit, Run};
 
 const EXAMPLES: &str = "\
@@ -81,7 +81,7 @@ impl Export {
             ));
         }
         let source = store_source(&self.address, &self.selection)?;
-        let target = self.flags.job.file_target(output, self.formats.clone());
+        let target = flags::file_target(output, self.formats.clone());
         let mut export = job::Export::new(source, target);
         export.transform = self.jq.clone().map(Into::into);
         self.flags.job.connect(export)
@@ -101,8 +101,8 @@ impl Export {
         to.csv.null.extend(self.conversion.to_null.clone());
 
         let flags = &self.flags.job;
-        let source = flags.file_source(vec![file_or_mistake(&self.address)?], from);
-        let mut convert = Convert::new(source, flags.file_target(output, to));
+        let source = flags::file_source(vec![file_or_mistake(&self.address)?], from);
+        let mut convert = Convert::new(source, flags::file_target(output, to));
         convert.transform = self.jq.clone().map(Into::into);
         convert.format = self.formats.clone();
         flags.connect(convert)

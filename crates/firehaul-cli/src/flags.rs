@@ -161,18 +161,18 @@ impl JobFlags {
             None => job.resolved(),
         }
     }
+}
 
-    pub(crate) fn file_source(&self, inputs: Vec<Location>, format: FormatOptions) -> FileSource {
-        let mut source = FileSource::new(inputs);
-        source.format = format;
-        source
-    }
+pub(crate) fn file_source(inputs: Vec<Location>, format: FormatOptions) -> FileSource {
+    let mut source = FileSource::new(inputs);
+    source.format = format;
+    source
+}
 
-    pub(crate) fn file_target(&self, output: Location, format: FormatOptions) -> FileTarget {
-        let mut target = FileTarget::new(output);
-        target.format = format;
-        target
-    }
+pub(crate) fn file_target(output: Location, format: FormatOptions) -> FileTarget {
+    let mut target = FileTarget::new(output);
+    target.format = format;
+    target
 }
 
 /// For every job that writes records, to a store or to a file.

@@ -62,8 +62,10 @@ impl Import {
         target.rehearse = self.flags.rehearse;
 
         let flags = &self.flags.write.job;
-        let mut source =
-            flags.file_source(files.iter().map(Location::from).collect(), self.formats.clone());
+        let mut source = crate::flags::file_source(
+            files.iter().map(Location::from).collect(),
+            self.formats.clone(),
+        );
         source.rebase = self.rebase;
         let mut import = job::Import::new(source, target);
         import.transform = self.jq.clone().map(Into::into);

@@ -8,7 +8,7 @@ use firehaul::{Error, FormatOptions, Selection, Settings, Snapshot};
 use indicatif::HumanCount;
 
 use crate::ends::{file_or_mistake, is_address};
-use crate::flags::{JobFlags, SideFlags};
+use crate::flags::{self, JobFlags, SideFlags};
 use crate::run::{Exit, Run};
 use crate::words::{counted, rounded};
 
@@ -135,8 +135,7 @@ impl Verify {
                 "{name} is a file, and has no snapshots, server or app profile"
             )));
         }
-        let mut files =
-            self.job.file_source(vec![file_or_mistake(name)?], FormatOptions::default());
+        let mut files = flags::file_source(vec![file_or_mistake(name)?], FormatOptions::default());
         files.rebase = self.rebase;
         Ok(Side::File(files))
     }

@@ -3,7 +3,7 @@
 use arrow_schema::Field as ArrowField;
 use prost_types::Timestamp;
 
-use crate::record::{Field, Fields, Value};
+use crate::record::{Field, Fields, PARTIAL, Value};
 
 pub(super) const TYPE_KEY: &str = "firehaul.type";
 pub(super) const NULL_KEY: &str = "firehaul.null";
@@ -263,7 +263,7 @@ pub(super) fn null_is_missing(field: &ArrowField) -> bool {
 
 /// Whether a field is a key, or says how to write its record. Those are never null.
 pub(super) fn is_control(name: &str) -> bool {
-    matches!(name, "__name__" | "__key__" | "__op__" | "__if__" | "__partial__" | "__error__")
+    matches!(name, "__name__" | "__key__" | "__op__" | "__if__" | PARTIAL | "__error__")
 }
 
 pub(super) fn mark_null_as_missing(field: &mut ArrowField) {

@@ -130,10 +130,10 @@ impl CellTypes {
     ) -> Result<(), Invalid> {
         // The key comes from the field's value, and not from the bytes of its cell.
         if matches!(record.get(KEY), None | Some(Value::Null))
-            && let Some(id) = id.and_then(|name| id_value(record, name))
+            && let Some(id) = id.and_then(|name| record.id_field(name))
         {
             let mut keyed = record.clone();
-            keyed.push(KEY, id);
+            keyed.push(KEY, id.value());
             return self.encode_keyed(&keyed, family, out);
         }
         self.encode_keyed(record, family, out)
@@ -148,16 +148,6 @@ impl CellTypes {
         let mut walk = Walk::new(record, out, Direction::Encode);
         walk.row(self, family).map_err(|cause| record.blame(cause))
     }
-}
-
-/// The value of a top-level field, or of a column named `family:qualifier`.
-fn id_value<'r>(record: &'r Record, name: &str) -> Option<Value<'r>> {
-    let column = || {
-        let (family, qualifier) = name.split_once(':')?;
-        let Value::Map(columns) = record.get(family)? else { return None };
-        columns.get(qualifier)
-    };
-    record.get(name).or_else(column).filter(|value| !matches!(value, Value::Null))
 }
 
 #[derive(Clone, Copy)]

@@ -1,9 +1,22 @@
-//! What errors about a whole record call it, and names that could be meant in two ways.
+//! Which field identifies a record, what errors call it, and names that could be meant in two ways.
 
 use super::{Field, Invalid, Record, Value};
 use crate::message::{Quoted, message};
 
 impl Record {
+    /// A top-level field, or a column named `family:qualifier`. A null counts as missing.
+    pub(crate) fn id_field(&self, name: &str) -> Option<Field<'_>> {
+        let column = || {
+            let (family, qualifier) = name.split_once(':')?;
+            let Value::Map(columns) = self.get(family)? else { return None };
+            columns.named(qualifier)
+        };
+        self.fields()
+            .named(name)
+            .or_else(column)
+            .filter(|field| !matches!(field.value(), Value::Null))
+    }
+
     /// The same error, which also names this record by its key, if it has one.
     #[cold]
     pub(crate) fn blame(&self, cause: Invalid) -> Invalid {

@@ -226,7 +226,7 @@ impl<'a> Head<'a> {
             }
         }
         if let (None, Some(name)) = (&key, &rules.id) {
-            key = id_field(record, name).map(id_in).transpose()?;
+            key = record.id_field(name).map(id_in).transpose()?;
         }
         let has_generated_id = key.is_none();
         let key = match (key, &rules.id) {
@@ -280,22 +280,8 @@ pub(super) fn is_in_doubt(record: &Record) -> bool {
 /// The key that a record gives, as text for a message.
 #[cold]
 pub(super) fn key_text(record: &Record, id: Option<&str>) -> Option<String> {
-    let key = [record.key(), id.and_then(|name| id_field(record, name))].into_iter().flatten();
+    let key = [record.key(), id.and_then(|name| record.id_field(name))].into_iter().flatten();
     key.map(id_in).find_map(Result::ok).map(|key| String::from_utf8_lossy(key.as_bytes()).into())
-}
-
-/// A top-level field, or a column named `family:qualifier`. A null counts as missing.
-fn id_field<'a>(record: &'a Record, name: &str) -> Option<Field<'a>> {
-    let column = || {
-        let (family, qualifier) = name.split_once(':')?;
-        let Value::Map(columns) = record.get(family)? else { return None };
-        columns.named(qualifier)
-    };
-    record
-        .fields()
-        .named(name)
-        .or_else(column)
-        .filter(|field| !matches!(field.value(), Value::Null))
 }
 
 fn id_in(field: Field<'_>) -> Result<Key<'_>, Invalid> {

@@ -196,7 +196,8 @@ impl Writer {
         self.write(self.prepare_op(Op::Create, key, fields)).await
     }
 
-    /// Merges into a document that must exist.
+    /// Merges into a document that must exist. Give nested fields as nested values: a name with a dot fails, since
+    /// Google's clients would take it for a path.
     pub async fn update<'k>(
         &self,
         key: impl Into<Value<'k>>,
@@ -281,7 +282,9 @@ impl Writer {
         fields: &impl Serialize,
     ) -> Prepared {
         let mut record = self.keyed(op, key);
-        match record.extend_serialize(fields) {
+        let check =
+            |record: &Record| if op == Op::Update { record.check_no_paths() } else { Ok(()) };
+        match record.extend_serialize(fields).and_then(|()| check(&record)) {
             Ok(()) => self.prepare(record),
             Err(cause) => Prepared::refused(cause, Subject::text_of(&record)),
         }
