@@ -36,3 +36,17 @@ def test_logs_and_ctrl_c_leave_no_piece_of_the_bar(firehaul, tmp_path):
     text = "\n".join(screen.display)
     assert "Interrupted: " in text and "not confirmed" in text
     assert "limited by" not in text
+
+
+def test_data_and_file_names_cannot_steer_the_terminal(firehaul, tmp_path):
+    def shown(*arguments):
+        with pexpect.spawn(firehaul, list(arguments), cwd=tmp_path, encoding="utf-8") as job:
+            return job.read()
+
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.jsonl").write_text(r'{"__name__":"a","t":"x\u001b]0;y\u009b2Jz"}')
+    (tmp_path / "in/.x\x1b]0;y\x9b2J\nDone").touch()
+    for arguments in [[], ["--format", "csv"], ["--format", "csv", "--raw"]]:
+        text = shown("export", "in", *arguments)
+        assert text.count("]0;y") >= 2 and "2Jz" in text
+        assert "\x1b]" not in text and "\x9b" not in text and "2J\r\nDone" not in text

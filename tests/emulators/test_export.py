@@ -78,7 +78,8 @@ def test_query_flags_filter_order_limit_and_project(firehaul, project, db):
     flags = ["--where", f"age < {2**53 + 5}", "--order-by", "age desc", "--limit", "2"]
     command = [firehaul, "export", f"firestore://{project}/users", *flags, "--select", "name"]
     lines = subprocess.check_output(command, timeout=300).splitlines()
-    assert list(map(json.loads, lines)) == [{"__name__": f"u{n}", "name": n} for n in "43"]
+    expected = [{"__name__": f"u{n}", "name": n, "__partial__": True} for n in "43"]
+    assert list(map(json.loads, lines)) == expected
 
 
 def test_binary_keys_qualifiers_values_and_versions_survive(round_trip, project, table):

@@ -4,11 +4,12 @@ import json
 import math
 import subprocess
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import firestore
+from google.cloud.bigtable.column_family import MaxAgeGCRule, MaxVersionsGCRule
 from google.cloud.firestore_v1.vector import Vector
 
 
@@ -76,7 +77,7 @@ def test_a_delete_takes_what_an_export_would_write(run, project, db):
         lines = run("export", f"firestore://{project}").splitlines()
         return sorted(json.loads(line)["__name__"] for line in lines)
 
-    run("delete", f"firestore://{project}/orders", "--where", "n > 5", "--yes")
+    run("delete", f"firestore://{project}/orders", "--where", "n > 5", "--shallow", "--yes")
     assert names() == sorted(kept + doomed)
     run("delete", f"firestore://{project}/orders", "--yes")
     assert names() == kept
@@ -136,3 +137,29 @@ def test_a_document_that_leaves_the_query_after_it_was_read_is_not_deleted(fireh
         db.document("c/37").delete()
     assert job.returncode == 0
     assert [document.id for document in db.collection("c").stream()] == ["39"]
+
+
+def test_a_query_by_date_deletes_whole_trees_and_refuses_a_quoted_date(run, project, db):
+    def born(year):
+        return {"at": datetime(year, 6, 1, tzinfo=UTC)}
+
+    users = {f"users/{year}": born(year) for year in range(1950, 2020)}
+    seed(db, users | {f"{path}/orders/gone/items/1": {} for path in users})
+    delete = ["delete", f"firestore://{project}/users", "--yes", "--json", "--where"]
+    run(*delete, 'at != "2000-01-01"', status=2)
+    assert json.loads(run(*delete, "at < 2000-01-01", status=1))["written"] == 0
+    assert json.loads(run(*delete, "at < 2000-01-01", "--recursive"))["written"] == 100
+    left = [item.reference.path.split("/")[1] for item in db.collection_group("items").stream()]
+    kept = [user.id for user in db.collection("users").stream()]
+    assert left == kept == [str(year) for year in range(2000, 2020)]
+
+
+def test_a_copy_creates_its_sources_families(run, project, table):
+    rules = {"cf": MaxVersionsGCRule(2), "unused": MaxAgeGCRule(timedelta(days=7))}
+    table.create(column_families=rules)
+    row = table.direct_row("a")
+    row.set_cell("cf", "q", b"v")
+    row.commit()
+    run("copy", f"bigtable://{project}/i/t", f"bigtable://{project}/i/u", "--create-table")
+    families = table._instance.table("u").list_column_families()
+    assert {name: family.gc_rule for name, family in families.items()} == rules

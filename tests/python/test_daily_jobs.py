@@ -103,3 +103,53 @@ def test_wrong_usage_changes_nothing(call):
     with pytest.raises(firehaul.UsageError):
         call()
     assert numbers(USERS) == [0]
+
+
+@pytest.mark.parametrize(
+    "job", [firehaul.delete, lambda *at, **how: firehaul.update(*at, ".", **how)]
+)
+def test_what_an_unset_variable_gives_is_refused(job, monkeypatch):
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "demo")
+    seed(3)
+    for address, options in [(USERS, {"where": []}), (USERS + "/", {}), ("firestore:///users", {})]:
+        with pytest.raises(firehaul.UsageError):
+            job(address, **options)
+    assert numbers("firestore:///users") == [0, 1, 2]
+    assert (
+        job("firestore://-/users").failed == job("firestore:///users", project="demo").failed == 0
+    )
+
+
+def test_a_writer_takes_no_project_from_the_environment_unless_told_to(monkeypatch):
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "demo")
+    with pytest.raises(firehaul.UsageError, match="firestore://-/users"):
+        firehaul.write("firestore:///users", [{"__name__": "a", "n": 1}])
+    firehaul.write("firestore://-/users", [{"__name__": "b", "n": 2}])
+    assert numbers(USERS) == [2]
+
+
+def test_a_delete_by_query_takes_subcollections_only_if_told_to():
+    seed(2)
+    firehaul.write(USERS, [{"__name__": "0001/orders/1", "n": 7}])
+    with pytest.raises(firehaul.FailedWritesError, match="recursive=True"):
+        firehaul.delete(USERS, where="n == 1")
+    assert firehaul.delete(USERS, where="n == 1", recursive=True).written == 2
+    assert numbers(USERS) == [0]
+
+
+def test_a_hundred_calls_add_to_one_total():
+    table = "bigtable://demo/i/t"
+    for _ in range(100):
+        firehaul.write(table, [{"__key__": "a", "sums": {"n": firehaul.Increment(1)}}])
+    (row,) = firehaul.read(table, latest=True, types={"sums:n": "int64"})
+    assert row["sums"] == {"n": 100}
+
+
+def test_an_export_goes_back_where_it_was_unless_it_is_rebased(tmp_path):
+    seed(2)
+    firehaul.export("firestore://demo", file := tmp_path / "all.jsonl")
+    assert firehaul.import_(file, OTHER + "/0001").written == 1
+    assert numbers(OTHER) == [1]
+    firehaul.import_(file, "firestore://third/old/1", rebase=True)
+    assert firehaul.verify(file, "firestore://third/old/1", rebase=True)
+    assert numbers("firestore://third/old/1/users") == [0, 1]

@@ -1,8 +1,9 @@
-"""Arbitrary documents and rows come back the same through DuckDB, pandas and Polars."""
+"""Arbitrary documents and rows come back the same through other programs."""
 
 import math
 import pprint
 import struct
+import subprocess
 from datetime import UTC, datetime
 from random import Random
 
@@ -206,3 +207,28 @@ def test_rows_that_were_read_with_types_write_back_exactly_with_them(method, lat
         scan = firehaul.read(source, latest=latest, types=TYPES)
         firehaul.write(copy, getattr(scan, method)(), types=TYPES)
         assert stored(copy, latest=latest) == stored(source, latest=latest), f"seed {seed}"
+
+
+def by_libreoffice(files, folder):
+    """Opens each file and saves it as CSV, in UTF-8."""
+    profile = f"-env:UserInstallation={(folder / 'profile').as_uri()}"
+    filters = [
+        "--infilter=CSV:44,34,76",
+        "--convert-to",
+        "csv:Text - txt - csv (StarCalc):44,34,76",
+    ]
+    command = ["soffice", profile, "--headless", *filters, "--outdir", folder, *files]
+    subprocess.run(command, check=True, capture_output=True, timeout=300)
+
+
+@pytest.mark.spreadsheet
+@pytest.mark.parametrize("kind", STORES)
+def test_a_csv_export_that_a_spreadsheet_saved_imports_exactly(kind, tmp_path):
+    place, generate = STORES[kind]
+    for seed in SEEDS:
+        firehaul.write(f"{place}source{seed}", generate(seed))
+        firehaul.export(f"{place}source{seed}", tmp_path / f"{seed}.csv")
+    by_libreoffice(list(tmp_path.glob("*.csv")), tmp_path / "saved")
+    for seed in SEEDS:
+        firehaul.import_(tmp_path / f"saved/{seed}.csv", f"{place}copy{seed}")
+        assert stored(f"{place}copy{seed}") == stored(f"{place}source{seed}"), f"seed {seed}"

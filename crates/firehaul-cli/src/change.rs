@@ -44,9 +44,9 @@ impl Update {
 const DELETE_EXAMPLES: &str = "\
 Examples:
   firehaul delete firestore://my-project/users --rehearse
-  firehaul delete firestore://my-project/users --backup users.jsonl.zst --yes
-  firehaul delete firestore://my-project/users --where 'born < 1900-01-01' \\
+  firehaul delete firestore://my-project/users --where 'age < 21' \\
     --recursive --yes
+  firehaul delete firestore://my-project/users --backup users.jsonl.zst --yes
   firehaul delete bigtable://my-project/main/events --prefix 'sensor#' --yes";
 
 /// Delete exactly what export would write with the same flags

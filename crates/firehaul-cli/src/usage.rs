@@ -9,7 +9,8 @@ use firehaul::QosBuilder;
 use crate::Cli;
 
 /// `-h` leaves out these flags, and those under these headings that are not `COMMON`.
-const RARE: &[&str] = &["checkpoint", "metrics-addr", "storage-endpoint", "endpoint", "log"];
+const RARE: &[&str] =
+    &["checkpoint", "metrics-addr", "storage-endpoint", "endpoint", "log", "rebase"];
 const RARE_HEADINGS: &[&str] =
     &["Quality of service", "CSV and TSV", "Each side", "When converting", "Write faults", "Reads"];
 const COMMON: &[&str] = &[

@@ -115,6 +115,9 @@ fn an_address_below_the_root_takes_just_that_part() {
     }
     let ended = scene_with(&files).run(&format!("import dump/{OVERALL} firestore://p/user"));
     ended.exits(1).says(r#"none of its 5 documents is at or under "user""#);
+    let scene = scene_with(&files);
+    scene.run(&format!("import dump/{OVERALL} firestore://p/old/1 --rebase")).exits(0);
+    assert_eq!(names(&scene), all.map(|name| format!("old/1/{name}")));
 }
 
 #[test]

@@ -74,7 +74,8 @@ impl Rig {
 
     /// Opens a path through the proxy.
     pub(crate) fn at(&self, path: &str) -> Firestore {
-        let address = format!("firestore://{}/{path}", self.project);
+        let address =
+            format!("firestore://{}/{path}", self.project).trim_end_matches('/').to_owned();
         Firestore::open_with(address.parse().unwrap(), &self.proxy).unwrap()
     }
 

@@ -89,8 +89,8 @@ async fn a_collection_with_the_longest_id_is_read_alone() {
 async fn select_shapes_a_scan_and_a_get_alike() {
     let rig = Rig::with_tree().await;
     for (select, expected) in [
-        ("__name__", r#"{"__name__":"z"}"#),
-        ("a-b.c,__name__", r#"{"__name__":"z","a-b":{"c":1}}"#),
+        ("__name__", r#"{"__name__":"z","__partial__":true}"#),
+        ("a-b.c,__name__", r#"{"__name__":"z","a-b":{"c":1},"__partial__":true}"#),
     ] {
         let scan = rig.scan("order", json!({"select": [select]}));
         let (_, got) = scan.get(vec![b"z".into()]).try_next().await.unwrap().unwrap();

@@ -21,6 +21,7 @@ mod metrics;
 mod parquet;
 mod promises;
 mod rate_limiter;
+mod schemas;
 mod scripted;
 mod support;
 mod transport;

@@ -199,3 +199,14 @@ on_both_stores! {
         assert!((101..=150).contains(&stats.peak_in_flight) && stats.connections > 1, "{stats:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_with_a_dot_fails_an_update_and_is_one_field_in_a_merge() {
+    let rig = Rig::start(Store::Firestore).await;
+    let (writer, fields) = (rig.writer(), serde_json::json!({"a.b": 1}));
+    writer.merge("ada", &fields).await.unwrap();
+    writer.update("ada", &fields).await.unwrap();
+    assert_eq!(counts(writer.close().await.unwrap()), [1, 1, 0, 0]);
+    assert!(rig.field("ada", "a.b").is_some());
+    assert!(rig.failures.take()[0].to_string().contains(r#"{"a": {"b": …}}"#));
+}

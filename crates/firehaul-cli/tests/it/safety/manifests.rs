@@ -53,6 +53,19 @@ fn a_manifest_has_the_address_the_selection_the_snapshot_the_count_and_the_diges
     );
 }
 
+/// Version 1 as it was first written. Never change this text.
+#[test]
+fn a_manifest_of_version_1_is_read() {
+    let scene = Scene::new();
+    scene.write("a.jsonl", "{\"__name__\":\"users/1\"}\n");
+    let manifest = r#"{"firehaul_manifest":1,"address":"firestore://p/orgs/acme","selection":{"at":"now"},
+        "snapshot":"2027-01-04T12:00:00Z","path":"orgs/acme","schema":null,"is_backup":false,
+        "collection_id":null,"records":2,"digest":{"bytes":46,"crc32c":1}}"#;
+    scene.write("a.jsonl.firehaul-manifest", manifest);
+    scene.run(&format!("import a.jsonl {ROOT}")).exits(0).says("it had 2 records, and has 1");
+    assert_eq!(scene.names(ROOT), ["orgs/acme/users/1"]);
+}
+
 #[test]
 fn an_address_below_the_files_own_picks_that_part() {
     let scene = tenants();

@@ -36,6 +36,10 @@ struct Line {
 }
 
 impl Line {
+    fn names_key(&self) -> bool {
+        self.cells.iter().any(|cell| matches!(cell.trim(), "__name__" | "__key__"))
+    }
+
     fn of(row: &Row<'_>) -> Self {
         Self {
             number: row.lines.start,
@@ -111,7 +115,13 @@ impl Sample {
         table.iter().filter(|line| width > 1 && line.cells.len() == width).count()
     }
 
-    /// With the delimiter that makes the most regular table.
+    /// A delimiter that sets the key's name apart is the right one, however regular another makes the rows.
+    fn merit(&self) -> (bool, usize) {
+        let agreement = self.agreement();
+        (agreement > 0 && self.lines[self.titles].names_key(), agreement)
+    }
+
+    /// With the delimiter that makes the best table.
     fn best(sheet: &Sheet, usual: u8) -> io::Result<Self> {
         let options = sheet.options();
         let take = |delimiter, is_padded, first_line| {
@@ -138,10 +148,10 @@ impl Sample {
             });
             samples.push(if is_padded { padded } else { sample });
         }
-        samples.sort_by_key(|sample| std::cmp::Reverse(sample.agreement()));
+        samples.sort_by_key(|sample| std::cmp::Reverse(sample.merit()));
         if let [best, next, ..] = &samples[..]
             && best.agreement() > 0
-            && best.agreement() == next.agreement()
+            && best.merit() == next.merit()
             // Text seldom holds tabs, and often commas.
             && best.dialect.delimiter != b'\t'
         {
@@ -182,7 +192,7 @@ impl Header {
         {
             Self::of_cbt(sheet, dialect, top, below.first())?
         } else {
-            if options.skip_rows.is_none() {
+            if options.skip_rows.is_none() && !top.names_key() {
                 refuse_data_as_names(top)?;
             }
             let names =

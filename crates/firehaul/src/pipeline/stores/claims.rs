@@ -127,3 +127,21 @@ impl Table {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_that_has_outgrown_memory_keeps_every_claim() {
+        const COUNT: u64 = 5000;
+        // A job would need half a million keys to get a table this large.
+        let mut table = Table::new(22);
+        let of = |key: u64, claimant| claim(&key.to_le_bytes(), claimant);
+        assert!((0..COUNT).all(|key| table.add(&of(key, key)).unwrap().is_none()));
+        assert!(table.slots.is_rolled());
+        let mut grown = Table::new(4);
+        grown.add_all(table.slots).unwrap();
+        assert!((0..COUNT).all(|key| grown.add(&of(key, COUNT)).unwrap() == Some(of(key, key))));
+    }
+}
