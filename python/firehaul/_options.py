@@ -347,6 +347,11 @@ def _filters(given: Any) -> list[str]:
     return [_filter(one) for one in ([given] if is_one else given)]
 
 
+def exact_filter(path: FieldPath, operator: str, value: Any) -> str:
+    """A filter whose value is known to have the right type."""
+    return _filter((path, f"{operator} exactly", value))
+
+
 def _filter(given: Filter) -> str:
     match given:
         case str():

@@ -7,6 +7,7 @@ from typing import Any
 from pyspark.sql import datasource as sql
 from pyspark.sql import types
 
+from firehaul._options import exact_filter
 from firehaul._outcomes import UsageError
 from firehaul._scan import Scan
 from firehaul.spark._options import Reading
@@ -71,10 +72,12 @@ def _query(reading: Reading, schema: types.StructType, clauses: list[Clause]) ->
     sound = [one for one in clauses if _is_sound(schema, *one) and _is_accepted(reading, one)]
     # Automatic indexes serve any number of equalities, or one list, or one field's range.
     if equalities := [one for one in sound if one[1] == "=="]:
-        return {"where": list({one[0]: one for one in equalities}.values())}
-    if lists := [one for one in sound if one[1] == "in"]:
-        return {"where": lists[:1]}
-    return {"where": [one for one in sound if one[0] == sound[0][0]]}
+        chosen = list({one[0]: one for one in equalities}.values())
+    elif lists := [one for one in sound if one[1] == "in"]:
+        chosen = lists[:1]
+    else:
+        chosen = [one for one in sound if one[0] == sound[0][0]]
+    return {"where": [exact_filter(*one) for one in chosen]}
 
 
 def _is_accepted(reading: Reading, clause: Clause) -> bool:

@@ -26,7 +26,7 @@ pub(super) fn comparable(record: &Record, rules: &Rules) -> Result<(Vec<u8>, Vec
         .filter(|field| !is_reserved(field.key_bytes()))
         .any(|field| field.key().contains(':') || matches!(field.value(), Value::Map(_)));
     let rules = if names_families { &Rules { family: None, ..rules.clone() } } else { rules };
-    let stamp = Stamp { micros: ANY_TIME, id_seed: [0; 16], serial: 0 };
+    let stamp = Stamp { micros: ANY_TIME, ..Stamp::default() };
     let head = Head::read(record, KEY_FIELD, rules, &stamp)?;
     let mut value = encode_record(record, &head)?.bytes;
     value.push((head.op != Op::Delete && !record.has_tags()).into());

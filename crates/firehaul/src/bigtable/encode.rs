@@ -55,8 +55,7 @@ pub(super) fn encode_for(
         out,
         mutations: 0,
         adds: false,
-        // With the clock's time, each job would start a total of its own.
-        total_timestamp: head.rules.timestamp.unwrap_or(0),
+        total_timestamp: head.total_timestamp,
         timestamp: head.timestamp,
         stamped: Stamped::new(head.timestamp),
     };

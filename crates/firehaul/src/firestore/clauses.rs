@@ -49,8 +49,8 @@ pub(super) fn filter(
         let words = OPERATORS.map(|(word, _)| word).join(", ");
         wrong(format!("needs one of these after its field: {words}"))
     })?;
-    let said_text = json.trim().strip_prefix("text ");
-    let record = parse_value(said_text.unwrap_or(json).trim(), now).map_err(wrong)?;
+    let exact = json.trim().strip_prefix("exactly ");
+    let record = parse_value(exact.unwrap_or(json).trim(), now).map_err(wrong)?;
     let field = record.fields().next().expect("it holds the value");
     let operand = |field| operand(&path, field, shape);
     let takes_list =
@@ -69,7 +69,7 @@ pub(super) fn filter(
         _ => Some(compare(&path, operator, operand(field).map_err(wrong)?)),
     };
     let filter = filter.ok_or_else(|| wrong("can take null and NaN only with == or !=".into()))?;
-    Ok((Condition { path, operator, value: record, is_text: said_text.is_some() }, filter))
+    Ok((Condition { path, operator, value: record, is_exact: exact.is_some() }, filter))
 }
 
 /// Parses `age desc`, or several with commas between.
@@ -146,11 +146,15 @@ fn parse_value(json: &str, now: Timestamp) -> Result<Record, String> {
         _ if json.starts_with(['[', '{', '"']) => {
             Err("has a value that is not JSON; close each bracket, and quote text with \"".into())
         }
+        // To quote this would make a filter that matches nothing or, with !=, everything.
+        _ if json.contains(['=', '<', '>']) => {
+            Err("has more than one comparison; give each as a filter of its own".into())
+        }
         _ => {
             let text = json.trim_matches('\'');
             let otherwise = match text {
                 _ if text.starts_with("now") || text.starts_with(|c: char| c.is_ascii_digit()) => {
-                    "; a time is like 2024-01-31, 2024-01-31T12:00:00Z or now-30d".into()
+                    "; a time is like 2024-01-31, 2024-01-31T12:00:00Z, now-30d or now-5min".into()
                 }
                 _ if text.contains('/') => {
                     format!(r#"; to mean a reference: {{"__ref__":{}}}"#, Quoted(text))
@@ -174,7 +178,10 @@ pub(super) fn date_or_time(text: &str) -> Option<Timestamp> {
 /// Reads `now`, `now-30d` or `now+1h`.
 fn relative_time(text: &str, now: Timestamp) -> Option<Timestamp> {
     let (now, offset) = (SystemTime::try_from(now).ok()?, text.strip_prefix("now")?.trim_start());
-    let span = || humantime::parse_duration(offset[1..].trim_start()).ok();
+    // A lone m could mean minutes or months.
+    let is_clear =
+        !offset.split(|c: char| !c.is_alphabetic()).any(|unit| matches!(unit, "m" | "M"));
+    let span = || humantime::parse_duration(offset[1..].trim_start()).ok().filter(|_| is_clear);
     let time = match offset.chars().next() {
         None => now,
         Some('-') => now.checked_sub(span()?)?,

@@ -1,7 +1,7 @@
 //! A query that looks under its documents: to read what is there, or to find that something is.
 //!
 //! No one query can do that, so the query is read a page at a time, and each document of a page gets a query of its
-//! own. A document comes after all that is under it. A delete that is stopped can therefore still find the rest.
+//! own. A document comes after all that is under it, so a job has not changed it before the rest has been read.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,6 +29,9 @@ use crate::record::{Invalid, Record};
 
 /// A page is held until what is under it has been read.
 const PAGE: i32 = 32;
+
+/// Names alone take little room, and a longer page waits less for the service.
+const PAGE_OF_NAMES: i32 = 512;
 
 /// Each part keeps a page's worth of streams busy.
 pub(super) const MOST_PARTS: usize = 8;
@@ -119,7 +122,9 @@ impl Pager {
 
     async fn open_page(&mut self) -> Result<(), Error> {
         let left = self.query().limit;
-        let asked = *self.query().limit.insert(left.unwrap_or(PAGE).min(PAGE));
+        let is_guard = self.source.descent == Some(Descent::Guard);
+        let page = if is_guard && self.source.selection.keys_only { PAGE_OF_NAMES } else { PAGE };
+        let asked = *self.query().limit.insert(left.unwrap_or(page).min(page));
         let mut cursor = Cursor::new(self.reader.query(self.request.clone())?, &self.reader.pace);
         while let Some(responses) = cursor.next().await.map_err(advise)? {
             let batch = Batch { block: self.source.block(responses), rest: None };
@@ -128,7 +133,7 @@ impl Pager {
         let is_last = self.documents.len() < asked as usize;
         self.request =
             cursor.read.next_page(if is_last { Some(0) } else { left.map(|left| left - asked) });
-        if self.source.descent == Some(Descent::Guard) {
+        if is_guard {
             let guards = self
                 .documents
                 .iter_mut()
@@ -183,13 +188,17 @@ pub(super) async fn confirm(
             .await
             .map(drop);
     }
+    let is_update = source.selection.with_update_time && !source.selection.guards_subcollections;
     let keys = Vec::from_iter(found.iter().map(|(document, _)| key_of(document)));
     let passing = ancestors(source, reader, &keys).await?;
     for (document, is_picked) in found {
         let key = key_of(document);
         let above = Vec::from_iter(source.ancestors(key).map(|above| passing.get(above)));
-        // An ancestor that has gone may be one that this job has deleted.
-        let own = if source.is_queried(key) { *is_picked } else { above.last() == Some(&None) };
+        // An ancestor may have gone, or have ceased to pass an update's query, by this job's own doing.
+        let own = match source.is_queried(key) {
+            true => *is_picked,
+            false => is_update || above.last() == Some(&None),
+        };
         *is_picked = own || above.contains(&Some(&true));
     }
     Ok(())
@@ -219,7 +228,8 @@ async fn guard(source: &Source, reader: &Reader, document: &mut Record) -> Resul
     let first = descendants(source, reader, key_of(document), Some(name), Some(1));
     if !reader.run_query(first).try_collect::<Vec<_>>().await?.is_empty() {
         let cause = message!(
-            "the document has subcollections; give {} to delete them too, or {} to leave them",
+            "the document has subcollections; start a new job, with {} to delete them too or {} to leave them, \
+             and with a new name for any backup",
             option("recursive").on(),
             option("shallow").on()
         );

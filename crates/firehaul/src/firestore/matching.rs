@@ -14,8 +14,8 @@ pub(super) struct Condition {
     pub(super) path: FieldPath,
     pub(super) operator: Operator,
     pub(super) value: Record,
-    /// Whether the filter says in so many words that its value is text.
-    pub(super) is_text: bool,
+    /// Whether the user has said that the value's type is as meant.
+    pub(super) is_exact: bool,
 }
 
 impl Condition {

@@ -11,7 +11,9 @@ pub(super) fn document_size(parent: Extent, path: &str) -> Result<usize, String>
     let own = if path.is_empty() { Extent::default() } else { measure(path, parent.ids)? };
     let (ids, size) = (parent.ids + own.ids, parent.size + own.size + 16);
     let fault = match ids {
-        _ if path.is_empty() && (ids == 0 || ids % 2 == 1) => "is empty",
+        _ if path.is_empty() && (ids == 0 || ids % 2 == 1) => {
+            "is empty, which stands for the addressed document, and the address is no document's"
+        }
         _ if ids % 2 == 1 => "leads to a collection and not a document; ids cannot hold `/`",
         _ if ids > 2 * MAX_COLLECTION_DEPTH => "is over 100 collections deep",
         _ if size > MAX_NAME_BYTES => "makes a name of over 6 KiB",

@@ -22,7 +22,7 @@ use super::proto::run_query_request::ConsistencySelector;
 use super::query::{Query, Response};
 use super::reader::{advise, malformed};
 use super::walk::Shape;
-use super::{Firestore, Reader, change, clauses, is_too_old, matching, proto, quoted};
+use super::{Firestore, Reader, change, clauses, is_too_old, matching, mistyped, proto};
 use crate::message::{Quoted, message, option};
 use crate::read::{Batch, Current, Cursor, Found, Pace, Part, Scanner, Selection, Snapshot};
 use crate::record::{Block, Invalid, Record, Unparsed};
@@ -60,6 +60,25 @@ pub(super) fn scanner(
             return Err(Error::Usage(message!("give {} or {}, and not both", recursive, shallow)));
         }
         _ if !plan.is_query || selection.shallow => None,
+        // The limit may take in a document and not the one above it, with which it would have come.
+        Selection { recursive: true, limit: Some(_), group: true, .. } => {
+            let [recursive, limit, group] = ["recursive", "limit", "group"].map(option);
+            return Err(Error::Usage(message!(
+                "{}, {} and {} cannot all be given; leave one out",
+                recursive,
+                limit,
+                group
+            )));
+        }
+        // A job would list the keys anew, and could not tell how much of the limit is left.
+        Selection { recursive: true, limit: Some(_), at: None, .. } if !plan.is_by_name => {
+            return Err(Error::Usage(message!(
+                "{} with {} and an order or an inequality needs one snapshot; give {}, or leave one out",
+                option("recursive"),
+                option("limit"),
+                option("at").set_to("now")
+            )));
+        }
         Selection { recursive: true, .. } => Some(Descent::Read),
         _ => selection.guards_subcollections.then_some(Descent::Guard),
     };
@@ -93,7 +112,7 @@ pub(super) struct Source {
     plan: Plan,
     pub(super) descent: Option<Descent>,
     pub(super) reader: Reader,
-    selection: Selection,
+    pub(super) selection: Selection,
     pinned: OnceCell<Reader>,
     pub(super) shape: Arc<Shape>,
     pub(super) fields: Vec<FieldPath>,
@@ -215,7 +234,7 @@ impl Scanner for DocumentScan {
             let (Source { plan, descent, selection, shape, .. }, reader) =
                 (&*self.0, self.0.pinned().await?);
             for (condition, filter) in plan.conditions.iter().zip(&selection.filters) {
-                quoted::check(condition, filter, selection.group, shape, reader).await?;
+                mistyped::check(condition, filter, selection.group, shape, reader).await?;
             }
             let requests =
                 plan.requests(reader, descent.map_or(wanted, |_| wanted.min(MOST_PARTS))).await?;

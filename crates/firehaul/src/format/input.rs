@@ -64,6 +64,8 @@ pub(crate) struct InputFile {
     pub(crate) rules: Rules,
     /// Whether to disregard where the file says that its documents were.
     pub(crate) rebase: bool,
+    /// Whether firehaul wrote it, and someone has changed it since.
+    pub(crate) is_edited_export: bool,
     pub(crate) on_progress: Arc<dyn Fn(f64) + Send + Sync>,
     pub(crate) on_note: NoteListener,
 }

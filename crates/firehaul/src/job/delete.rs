@@ -61,6 +61,7 @@ impl Delete {
             target,
             effect: Effect {
                 is_conditional,
+                is_recursive: self.from.selection.recursive,
                 deletes: true,
                 backup: self.backup.filter(|_| backs_up),
                 ..Effect::default()

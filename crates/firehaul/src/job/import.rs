@@ -42,6 +42,9 @@ impl Import {
         }
         let files = self.from.locate(None, options, monitor).await?;
         check_csv(files.names(), &files.format)?;
+        if self.to.settings.create_table && !self.to.rehearse && self.transform.is_none() {
+            target.schema = files.schema().await;
+        }
         let source = files.bound_for(Some(target.model().destination()), self.rules.clone())?;
         Stages::new(describe(&self), source, self.transform, target)
             .run(options, monitor)

@@ -52,6 +52,14 @@ impl Update {
                 option("at")
             )));
         }
+        // A document under another of the group would be read again on its own, once that one has ceased to pass.
+        if selection.group && selection.recursive {
+            return Err(Error::Usage(message!(
+                "an update cannot take both {} and {}, since it could change a document twice; leave one out",
+                option("group"),
+                option("recursive")
+            )));
+        }
         if selection.latest {
             return Err(unused("latest", "its filter always sees the newest values"));
         }

@@ -39,6 +39,8 @@ pub(crate) struct Effect {
     pub(crate) is_cumulative: bool,
     /// A record that is gone counts as done.
     pub(crate) deletes: bool,
+    /// It deletes documents by which it finds others, so only a resume knows what is left.
+    pub(crate) is_recursive: bool,
     /// Each record is saved here before its write leaves. That takes conditional writes.
     pub(crate) backup: Option<PathBuf>,
 }

@@ -92,6 +92,7 @@ struct JournalFiles {
     dead_letters: Arc<DeadLetters>,
     replay: Replay,
     is_cumulative: bool,
+    is_recursive: bool,
     stamp: Stamp,
     position: Option<Position>,
     /// Later positions, which cannot be saved while records before them are pending.
@@ -128,6 +129,7 @@ impl Journal {
                 dead_letters,
                 replay,
                 is_cumulative: effect.is_cumulative,
+                is_recursive: effect.is_recursive,
                 stamp: earlier.stamp,
                 position: earlier.position.clone(),
                 positions: VecDeque::new(),
@@ -255,6 +257,7 @@ impl JournalFiles {
             _ if ledger.sent_unsafe || self.is_cumulative && ledger.may_have_written() => {
                 Some(Hazard::UnsafeWrites)
             }
+            _ if self.is_recursive && ledger.may_have_written() => Some(Hazard::Orphans),
             _ => ledger.sent_generated_ids.then_some(Hazard::GeneratedIds),
         };
         let saved = Saved {

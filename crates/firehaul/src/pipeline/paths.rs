@@ -35,6 +35,9 @@ pub(super) fn check(
         if others.any(|other| resolve(other) == resolve(path)) {
             return Err(Error::usage(format!("the {role} needs a regular file of its own")));
         }
+        if path == Path::new("-") {
+            return Err(Error::usage(format!("the {role} cannot be -; name a file")));
+        }
         if path.is_file() && Handle::from_path(path).ok().and_then(input_at).is_some() {
             return Err(Error::usage(format!(
                 "{} is an input; name another {role}",
@@ -52,6 +55,16 @@ pub(super) fn check(
     if let Some(input) = target.stream().and_then(input_at) {
         return Err(Error::usage(format!(
             "the output goes to {input}, which is an input; send it to another file"
+        )));
+    }
+    let is_in_output = |input: &&Located| {
+        output.as_ref().is_some_and(|folder| {
+            folder.is_dir() && resolve(input.input.name()).starts_with(resolve(folder))
+        })
+    };
+    if let Some(Located { input, .. }) = inputs.iter().find(is_in_output) {
+        return Err(Error::usage(format!(
+            "{input} is an input, and lies in the output; name another folder"
         )));
     }
     dead_letter

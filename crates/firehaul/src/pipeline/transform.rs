@@ -98,7 +98,7 @@ impl SharedTransform {
             self.0.apply(&record.unmarked(), out)?;
             if record.is_partial() {
                 let is_unmarked = |result: &&mut Record| {
-                    result.get("__name__").is_some() && result.get(PARTIAL).is_none()
+                    result.get("__key__").is_none() && result.get(PARTIAL).is_none()
                 };
                 out.results
                     .iter_mut()

@@ -145,7 +145,12 @@ impl Encoder {
     pub(crate) fn stamp(&self) -> Stamp {
         let now = Stamp::now_micros();
         let micros = self.latest_micros.fetch_max(now, Relaxed).max(now);
-        Stamp { micros, id_seed: self.id_seed, serial: self.next_serial.fetch_add(1, Relaxed) }
+        Stamp {
+            micros,
+            id_seed: self.id_seed,
+            serial: self.next_serial.fetch_add(1, Relaxed),
+            dates_totals: false,
+        }
     }
 
     #[inline]

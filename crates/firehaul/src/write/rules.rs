@@ -118,13 +118,16 @@ impl Rules {
 pub(super) const OPTIONS: &str = "__options__";
 
 /// What a record gets from its place in a job. It is the same on a retry and after a resume.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) micros: i64,
     pub(crate) id_seed: [u8; 16],
     /// The write's number in its job.
     #[serde(skip)]
     pub(crate) serial: u64,
+    /// Whether increments take this time too, as they did in a job that version 1 of checkpoints saved.
+    #[serde(default)]
+    pub(crate) dates_totals: bool,
 }
 
 impl Stamp {
@@ -132,7 +135,7 @@ impl Stamp {
     pub(crate) fn fresh() -> Self {
         let mut id_seed = [0; 16];
         getrandom::fill(&mut id_seed).expect("the system has a source of randomness");
-        Self { micros: Self::now_micros(), id_seed, serial: 0 }
+        Self { micros: Self::now_micros(), id_seed, ..Self::default() }
     }
 
     pub(crate) fn now_micros() -> i64 {
@@ -183,6 +186,8 @@ pub(crate) struct Head<'a> {
     pub(crate) op: Op,
     pub(crate) condition: Option<Field<'a>>,
     pub(crate) timestamp: i64,
+    /// That of an increment. With the clock's time, each job would start a total of its own.
+    pub(crate) total_timestamp: i64,
     pub(crate) rules: Cow<'a, Rules>,
     pub(crate) has_generated_id: bool,
     key_field: &'static str,
@@ -219,7 +224,7 @@ impl<'a> Head<'a> {
                 }
                 ("__text__", _) => {
                     return Err(Invalid::new(
-                        "the dead letter holds a line that did not parse; put the mended line in its place",
+                        "the dead letter holds text, and no record that is ready to write; put the mended record in its place",
                     ));
                 }
                 _ => {}
@@ -251,15 +256,26 @@ impl<'a> Head<'a> {
             }
             (None, None) => {
                 return Err(Invalid::new(message!(
-                    "the record has no key; add `{key_field}`, or give {} or {}",
+                    "the record has no key; add `{key_field}` or, to an import, give {} or {}",
                     option("id").taking("FIELD"),
                     option("auto_id").on()
                 )));
             }
         };
         let timestamp = rules.timestamp.unwrap_or(stamp.micros);
+        let total_timestamp =
+            if stamp.dates_totals { timestamp } else { rules.timestamp.unwrap_or(0) };
         let op = op.unwrap_or(if is_partial && rules.op == Op::Set { Op::Merge } else { rules.op });
-        Ok(Self { key, op, condition, timestamp, rules, has_generated_id, key_field })
+        Ok(Self {
+            key,
+            op,
+            condition,
+            timestamp,
+            total_timestamp,
+            rules,
+            has_generated_id,
+            key_field,
+        })
     }
 
     /// The fields that are data.

@@ -74,9 +74,10 @@ impl Rig {
 
     /// The query that a selection of `c` sends.
     async fn sends(&self, selection: serde_json::Value) -> StructuredQuery {
-        let calls = self.on("RunQuery", |_| Action::Fail(Status::not_found("seen")));
+        self.on("RunQuery", |_| Action::Serve);
         let scan = self.select("c", selection).unwrap();
         let part = scan.plan(1).await.unwrap().remove(0);
+        let calls = self.on("RunQuery", |_| Action::Fail(Status::not_found("seen")));
         assert!(scan.read(part).try_next().await.is_err());
         query_in(&calls.take()[0]).1
     }

@@ -41,11 +41,13 @@ b,10001,,[],,"{""zip"":""string"",""m"":""json"",""t"":""missing""}"
 #[test]
 fn edits_win_over_the_column_of_types_and_new_rows_take_their_columns_types() {
     let lines = r#"{"__name__":"a","zip":"00501","by":{"__ref__":"u/1"},"n":1,"t":"x"}
+{"__name__":"a2","zip":"a","by":{"__ref__":"u/1"},"n":1,"t":"y"}
 {"__name__":"b","zip":"10001","by":{"__ref__":"u/2"},"n":2}"#;
     let edited = exact_csv(lines, "")
         .replace("a,00501,u/1,1,x", "a,00777,u/9,1.5,")
         .replace(",2,,", ",2,new,");
     let expected = r#"{"__name__":"a","zip":"00777","by":{"__ref__":"u/9"},"n":1.5,"t":null}
+{"__name__":"a2","zip":"a","by":{"__ref__":"u/1"},"n":1,"t":"y"}
 {"__name__":"b","zip":"10001","by":{"__ref__":"u/2"},"n":2,"t":"new"}
 {"__name__":"c","zip":"20002","by":{"__ref__":"u/3"},"n":3,"t":"5"}
 "#;

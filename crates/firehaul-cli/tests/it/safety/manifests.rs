@@ -62,7 +62,10 @@ fn a_manifest_of_version_1_is_read() {
         "snapshot":"2027-01-04T12:00:00Z","path":"orgs/acme","schema":null,"is_backup":false,
         "collection_id":null,"records":2,"digest":{"bytes":46,"crc32c":1}}"#;
     scene.write("a.jsonl.firehaul-manifest", manifest);
-    scene.run(&format!("import a.jsonl {ROOT}")).exits(0).says("it had 2 records, and has 1");
+    scene
+        .run(&format!("import a.jsonl {ROOT}/orgs/acme/users"))
+        .exits(0)
+        .says("it had 2 records, and has 1");
     assert_eq!(scene.names(ROOT), ["orgs/acme/users/1"]);
 }
 
@@ -145,12 +148,13 @@ fn a_plain_file_may_have_been_edited_and_the_job_says_so() {
     let scene = tenants();
     scene.run(&format!("export {ROOT} a.jsonl")).exits(0);
     let (text, import) = (scene.read("a.jsonl"), format!("import in.jsonl a.jsonl {OTHER_ROOT}"));
-    scene.run(&import).exits(0).never_says("edited");
-    for (edited, count) in
-        [(text.replace(":1", ":2"), 5), (text.split_once('\n').unwrap().1.into(), 4)]
-    {
+    scene.run(&import).exits(0).never_says("has been");
+    for (edited, note) in [
+        (text.replace(":1", ":2"), "a.jsonl has been changed since it was written"),
+        (text.split_once('\n').unwrap().1.into(), "cut short; it had 5 records, and has 4"),
+    ] {
         scene.write("a.jsonl", edited);
-        scene.run(&import).exits(0).says(&format!("a.jsonl has been edited or cut short since it was written; it had 5 records, and has {count}"));
+        scene.run(&import).exits(0).says(note);
     }
 }
 
@@ -195,4 +199,91 @@ fn a_folder_gets_a_file_for_each_collection_id() {
     assert_eq!(files(), expected);
     scene.run(&format!("export {ROOT}/plans out/mine.jsonl")).exits(0);
     scene.run(&format!("export {ROOT}/orgs out/ --overwrite")).exits(2).says("holds mine.jsonl");
+}
+
+#[test]
+fn a_file_that_was_packed_keeps_its_manifest_and_a_pattern_may_take_in_manifests() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT} all.jsonl")).exits(0);
+    scene.run("export all.jsonl all.jsonl.zst").exits(0);
+    fs::remove_file(scene.path("all.jsonl.zst.firehaul-manifest")).unwrap();
+    assert_eq!(scene.restored("all.jsonl.zst", "/orgs/acme", ""), TREE[..2]);
+    scene.run(&format!("import all.jsonl all.jsonl.firehaul-manifest {OTHER_ROOT}")).exits(0);
+    assert_eq!(scene.names(OTHER_ROOT), TREE);
+}
+
+#[test]
+fn a_manifest_that_another_file_left_moves_no_document() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT}/orgs/acme a.jsonl")).exits(0);
+    for other in [scene.read("a.jsonl").replace("users/1", "users/2"), records(USERS, 3)] {
+        scene.write("a.jsonl", other);
+        let refusal = scene.run(&format!("import a.jsonl {OTHER_ROOT}"));
+        refusal.exits(1).says(r#"no longer belong under "orgs/acme""#);
+    }
+    scene.write("a.jsonl", "");
+    scene.run(&format!("import a.jsonl {OTHER_ROOT}/orgs/acme")).exits(1).says("emptied");
+    assert!(scene.names(OTHER_ROOT).is_empty());
+}
+
+#[test]
+fn exports_of_several_places_convert_to_one_that_knows_where_each_was() {
+    let scene = tenants();
+    fs::create_dir(scene.path("in")).unwrap();
+    for tenant in ["acme", "acme2"] {
+        scene.run(&format!("export {ROOT}/orgs/{tenant} in/{tenant}.jsonl")).exits(0);
+    }
+    scene.run("export in both.csv").exits(0);
+    assert_eq!(scene.restored("both.csv", "", ""), TREE[..3]);
+}
+
+#[test]
+fn a_conversion_cannot_replace_the_folder_that_holds_its_input() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT} out/")).exits(0);
+    scene.run("export out/users.jsonl out/ --format csv --overwrite").exits(2).says("is an input");
+    assert_eq!(scene.restored("out", "", ""), TREE);
+}
+
+#[test]
+fn a_table_that_is_created_for_an_export_gets_its_families() {
+    let (scene, add) = (Scene::new(), r#"{"__key__":"a","sums":{"n":{"__increment__":5}}}"#);
+    scene.sandbox.configure(|config| config.strict_tables = true);
+    scene.import(add, TABLE, "--create-table").exits(0);
+    scene.run(&format!("export {TABLE} t.jsonl")).exits(0);
+    scene.run(&format!("import t.jsonl {TABLE}2 --create-table")).exits(0);
+    scene.import(add, &format!("{TABLE}2"), "").exits(0);
+    let row = scene.sandbox.row("projects/p/instances/i/tables/t2", "a").unwrap();
+    assert_eq!(row[0].value[..], 10i64.to_be_bytes());
+}
+
+#[test]
+fn a_selection_is_merged_though_its_mark_was_dropped_or_its_key_renamed() {
+    let scene = Scene::new();
+    scene.seed(USERS, [json!({"__name__": "a", "credits": 1, "email": "a@example.com"})]);
+    scene.run(&format!("export {USERS} a.csv --select credits")).exits(0);
+    scene.write("a.csv", "__name__,credits\na,2\n");
+    scene.run(&format!("import a.csv {USERS}")).exits(0);
+    let filter = "--jq {id:.__name__,credits:(.credits+1)}";
+    let renamed = scene.run(&format!("export {USERS} --select credits {filter}")).exits(0).stdout;
+    scene.import(renamed, USERS, "--id id").exits(0);
+    let expected = json!({"__name__": "a", "credits": 3, "email": "a@example.com", "id": "a"});
+    assert_eq!(scene.exported(USERS), [expected]);
+}
+
+#[test]
+fn an_edit_to_one_cell_changes_the_type_of_no_other() {
+    let scene = Scene::new();
+    let full =
+        |name| json!({"__name__": name, "at": {"__timestamp__": "2026-01-01T10:00:00Z"}, "n": 1});
+    scene.seed(USERS, [full("a"), full("b"), full("c")]);
+    scene.run(&format!("export {USERS} a.csv")).exits(0);
+    scene.write(
+        "a.csv",
+        scene.read("a.csv").replace("c,2026-01-01T10:00:00Z,1", "c,2026-03-01,tbd"),
+    );
+    scene.run(&format!("import a.csv {USERS}")).exits(0);
+    let edited =
+        json!({"__name__": "c", "at": {"__timestamp__": "2026-03-01T00:00:00Z"}, "n": "tbd"});
+    assert_eq!(scene.exported(USERS), [full("a"), full("b"), edited]);
 }

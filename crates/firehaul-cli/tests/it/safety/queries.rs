@@ -3,12 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use firehaul::Timestamp;
+use firehaul_sandbox::{Action, Fate};
 use serde_json::{Value, json};
+use tonic::Status;
 
 use super::{OTHER_ROOT, ROOT};
 use crate::changing::for_each;
 use crate::export::keys;
-use crate::process::{STOPS, is_read, is_write, nth};
+use crate::process::{Process, STOPS, is_read, is_write, nth};
 use crate::support::{Ended, Scene, USERS, run};
 
 fn timed(name: &str, time: impl ToString) -> Value {
@@ -48,15 +50,16 @@ fn a_bare_date_or_time_is_a_timestamp() {
             "{filter}"
         );
     }
-    for filter in ["at < 2020-01-01T00:00:00", "at < now-30", "at < 2020-13-01"] {
+    for filter in ["at < 2020-01-01T00:00:00", "at < now-30", "at < now-1m", "at < 2020-13-01"] {
         scene.with_where(&format!("export {USERS}"), filter).exits(2).says("a time is like");
     }
 }
 
 #[test]
-fn quoted_text_is_refused_where_the_field_holds_times_or_references() {
+fn a_value_is_refused_where_the_field_holds_it_as_another_type() {
     let scene = Scene::new();
-    let fields = json!({"__name__": "a", "day": "2020-01-01", "by": {"__ref__": "u/1"}, "all": [{"__ref__": "u/1"}], "mime": "u/1"});
+    let fields = json!({"__name__": "a", "day": "2020-01-01", "by": {"__ref__": "u/1"}, "all": [{"__ref__": "u/1"}], "mime": "u/1",
+        "id": "42", "n": 42, "ok": true});
     scene.seed(USERS, [timed("t", "2020-01-01T00:00:00Z"), fields]);
     let delete = format!("delete {USERS} --yes");
     for (filter, spelling) in [
@@ -65,6 +68,16 @@ fn quoted_text_is_refused_where_the_field_holds_times_or_references() {
         (r#"at not-in ["2020-01-01"]"#, r#"{"__timestamp__":"2020-01-01T00:00:00Z"}"#),
         (r#"by != "u/2""#, r#"{"__ref__":"u/2"}"#),
         (r#"all array-contains "u/1""#, r#"{"__ref__":"u/1"}"#),
+        (r#"at != "now-30d""#, "with no quotes"),
+        (r#"at != "2027-01""#, "with no quotes"),
+        ("at != 2027", "holds timestamps"),
+        ("day != 2020-01-01", r#"write "2020-01-01""#),
+        ("id != 42", r#"write "42""#),
+        ("id not-in [7,42]", r#"write "42""#),
+        (r#"n != "42""#, "write 42"),
+        (r#"n < "5""#, "write 5"),
+        (r#"ok != "true""#, "write true"),
+        ("id != a and n > 1", "more than one comparison"),
         ("by != u/1", r#"{"__ref__":"u/1"}"#),
     ] {
         scene.with_where(&delete, filter).exits(2).says(spelling);
@@ -73,7 +86,10 @@ fn quoted_text_is_refused_where_the_field_holds_times_or_references() {
     for (filter, expected) in [
         (r#"day == "2020-01-01""#, "a"),
         (r#"mime == "u/1""#, "a"),
-        (r#"at != text "2020-01-01""#, "t"),
+        (r#"id == "42""#, "a"),
+        ("n == 42", "a"),
+        ("id != exactly 42", "a"),
+        (r#"at != exactly "2020-01-01""#, "t"),
     ] {
         assert_eq!(
             keys(&scene.with_where(&format!("export {USERS}"), filter).exits(0).stdout),
@@ -120,7 +136,7 @@ fn a_delete_by_query_strands_no_subcollection_unless_told_to() {
     let delete = format!("delete {USERS} --where gone==true --yes --json");
     let ended = scene.run(&format!("{delete} --dead-letter dead.jsonl --backup b.jsonl")).exits(3);
     assert_eq!(ended.counts(), [17, 33, 0, 0]);
-    ended.says(r#""02": the document has subcollections; give --recursive to delete them too, or --shallow"#);
+    ended.says(r#""02": the document has subcollections; start a new job, with --recursive"#);
     assert_eq!(scene.read("b.jsonl").lines().count(), 17);
     assert_eq!(scene.run(&format!("{delete} --shallow")).exits(0).counts(), [33, 0, 0, 0]);
     assert_eq!(
@@ -147,7 +163,7 @@ fn a_recursive_query_gives_its_documents_in_order_and_each_descendant_once() {
     let exported = |arguments: &str| {
         keys(&scene.run(&format!("export {arguments} --recursive")).exits(0).stdout)
     };
-    let first = exported(&format!("{USERS} --order-by odd --limit 40"));
+    let first = exported(&format!("{USERS} --order-by odd --limit 40 --at now"));
     let users = Vec::from_iter(first.iter().filter(|key| !key.contains('/')).cloned());
     assert_eq!(users, Vec::from_iter((0..40).map(|n| format!("{:02}", 2 * n))));
     assert_eq!(first.len(), 40 + (0..40).map(|n| 2 * (2 * n % 3)).sum::<usize>());
@@ -194,4 +210,55 @@ fn a_resumed_recursive_copy_leaves_out_what_is_under_a_document_that_no_longer_p
         scene.resume(&copy).exits(0);
         assert_eq!(scene.names(OTHER_ROOT), copied);
     });
+}
+
+#[test]
+fn a_parent_that_is_written_before_its_children_strands_none() {
+    let scene = Scene::new();
+    scene.seed(
+        USERS,
+        ["a", "a/orders/1", "b"].map(|name| json!({"__name__": name, "old": name == "a"})),
+    );
+    let stop_with_the_child_left = |job: &str| {
+        let process = Process::default();
+        let target = process.clone();
+        scene.sandbox.intercept(move |call| {
+            let keys = call.keys();
+            if keys.iter().any(|key| !key.contains("orders")) {
+                target.signal("INT");
+            }
+            let child = keys.iter().position(|key| key.contains("orders"));
+            child.map_or(Action::Serve, |at| {
+                Action::Entries(vec![(at, Fate::Fail(Status::aborted("busy")))])
+            })
+        });
+        let stopped = process.run(&mut scene.command(&format!("{job} --json")), |_| {});
+        assert_eq!(stopped.exits(130).counts(), [1, 0, 0, 1]);
+        scene.sandbox.intercept(|_| Action::Serve);
+    };
+    let flags = format!("{USERS} --recursive --yes --where");
+    let update = format!("update {flags} old==true --jq .old=false|.seen=1");
+    stop_with_the_child_left(&update);
+    assert_eq!(scene.resume(&update).exits(0).counts(), [2, 0, 0, 0]);
+
+    let delete = format!("delete {flags} seen==1");
+    stop_with_the_child_left(&delete);
+    scene.run(&delete).exits(2).says("miss what is left");
+    scene.resume(&delete).exits(0);
+    assert_eq!(scene.keys(), ["b"]);
+}
+
+#[test]
+fn a_recursive_job_refuses_what_it_could_not_do_exactly() {
+    let (scene, ..) = shop();
+    for job in [
+        "export --limit 2 --order-by odd",
+        "export --limit 2 --where odd<1",
+        "export --limit 2 --group",
+        "update --group --jq .n=1 --yes",
+    ] {
+        scene.run(&format!("{job} {USERS} --recursive")).exits(2).says("leave one");
+    }
+    let first_two = scene.run(&format!("export {USERS} --recursive --limit 2")).exits(0).stdout;
+    assert_eq!(keys(&first_two).len(), 4);
 }

@@ -93,3 +93,10 @@ fn a_rehearsed_import_counts_repeated_keys() {
         .says("3 of the records would overwrite");
     scene.import(&lines, USERS, "--id id --rehearse --op merge").exits(0).never_says("overwrite");
 }
+
+#[test]
+fn a_document_that_increments_still_claims_its_key() {
+    let copy = format!("copy {USERS} {ZIPS} --jq .__name__=.zip|.v={{__increment__:1}} --json");
+    let ended = filled(9, 3).run(&format!("{copy} --dead-letter dead.jsonl"));
+    assert_eq!(ended.exits(3).counts(), [3, 6, 0, 0]);
+}

@@ -80,8 +80,10 @@ pub(super) struct Hints {
 }
 
 impl Hints {
-    pub(super) fn of(names: &[String]) -> Option<Self> {
-        let place = names.iter().position(|name| name == TYPES)?;
+    /// An export that needed no hints has them all empty, so that an edit to one cell changes the type of no other.
+    pub(super) fn of(names: &[String], is_edited_export: bool) -> Option<Self> {
+        let place = names.iter().position(|name| name == TYPES);
+        let place = place.or(is_edited_export.then_some(names.len()))?;
         Some(Self { place, places: names.iter().cloned().zip(0..).collect(), width: names.len() })
     }
 

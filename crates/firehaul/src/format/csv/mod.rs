@@ -46,7 +46,7 @@ pub(super) fn read(source: InputFile, usual: u8) -> io::Result<Blocks> {
         return Ok(Box::new(std::iter::empty()));
     };
     let mut columns = columns::declare(&sheet, &header)?;
-    let hints = Hints::of(&header.names);
+    let hints = Hints::of(&header.names, sheet.source.is_edited_export);
     let end = survey::survey(&sheet, &header, hints.as_ref(), &mut columns)?;
     let columns = columns::settle(&sheet, &header, columns)?;
     let table = Arc::new(Table::new(&sheet, columns, hints, zone));

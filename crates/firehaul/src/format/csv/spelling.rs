@@ -84,6 +84,7 @@ pub(super) fn may_be_respelled(value: &Value<'_>) -> bool {
             zmij::Buffer::new().format(number).len() > SHOWN_CHARACTERS
                 || number == 0.0 && number.is_sign_negative()
         }
+        Value::Str(text) if text.contains(['\0', '\r']) => true,
         Value::Str(text) if plain_int(text).is_some() => text.len() > SHOWN_CHARACTERS,
         Value::Str(text) => {
             let text = text.trim();
@@ -97,6 +98,9 @@ pub(super) fn may_be_respelled(value: &Value<'_>) -> bool {
 
 /// Whether `cell` is what a spreadsheet would make of `text`.
 pub(super) fn is_respelling(cell: &str, text: &str) -> bool {
+    if cell == text.replace('\0', "").replace("\r\n", "\n").replace('\r', "\n") {
+        return true;
+    }
     let (cell, text) = (cell.trim(), text.trim());
     let is_number = |mark| {
         let numbers = Number::read(cell, mark).zip(Number::read(text, mark));

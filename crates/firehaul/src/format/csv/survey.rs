@@ -4,7 +4,7 @@ use std::io;
 
 use super::columns::Draft;
 use super::header::Header;
-use super::hints::{Hint, Hints};
+use super::hints::{Hint, Hints, TYPES};
 use super::rows::Row;
 use super::spelling::apparent_type;
 use super::{CsvOptions, Sheet, Totals, Type, fault, says_total, table};
@@ -55,8 +55,8 @@ pub(super) fn survey(
     }
     if let Some((line, cell)) = respelled.first {
         sheet.source.note(format!(
-            "{} cells are spelled as a spreadsheet would respell them, such as {} on line {line}; they are read \
-             as they were exported",
+            "Some cells ({} in all) are as a spreadsheet would respell them, such as {} on line {line}; they are read \
+             as they were exported. If one is an edit, remove its entry from the column {TYPES}",
             respelled.count,
             Quoted(&cell)
         ));
@@ -81,7 +81,8 @@ fn skips_totals(options: &CsvOptions, line: u64) -> io::Result<bool> {
 /// In a file with hints each cell has a type of its own, and only numbers and times leave anything open.
 fn add_hinted(line: u64, cell: &str, hint: Option<Hint<'_>>, column: &mut Draft) {
     let kind = hint.and_then(Hint::kind).unwrap_or_else(|| apparent_type(cell));
-    *column.kinds.entry(kind).or_default() += 1;
+    // What someone has typed into an empty cell cannot outvote what was exported.
+    *column.kinds.entry(kind).or_default() += u64::from(!matches!(hint, Some(Hint::Missing)));
     let is_open =
         column.declared.is_some() || matches!(kind, Type::Int | Type::Double | Type::Timestamp);
     let is_unhinted_text = hint.and_then(Hint::kind).is_none() && kind == Type::String;

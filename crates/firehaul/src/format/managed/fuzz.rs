@@ -55,6 +55,7 @@ fn read(files: Files, path: &str) -> io::Result<Vec<Option<String>>> {
         }),
         rules: Default::default(),
         rebase: false,
+        is_edited_export: false,
         on_progress: Arc::new(|_| {}),
         on_note: Arc::new(|_| {}),
     };

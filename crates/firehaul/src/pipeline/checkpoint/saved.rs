@@ -66,6 +66,7 @@ pub(in crate::pipeline) struct Entry {
 pub(in crate::pipeline) enum Hazard {
     UnsafeWrites,
     GeneratedIds,
+    Orphans,
 }
 
 impl Hazard {
@@ -73,6 +74,7 @@ impl Hazard {
         let harm = match self {
             Self::UnsafeWrites => "repeat writes that are unsafe to repeat",
             Self::GeneratedIds => "write its records again under new ids",
+            Self::Orphans => "miss what is left under the documents that it has deleted",
         };
         Error::Usage(message!(
             "an earlier {stopped} stopped part of the way, and starting afresh on the same data would {harm}. \

@@ -10,9 +10,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Entry, Hazard, Identity, Position, Saved, Sidecar};
+use crate::format::compression::Compression;
 use crate::pipeline::Region;
 use crate::pipeline::append::Mark;
 use crate::pipeline::dead_letters::Marked;
+use crate::write::Stamp;
 use crate::writer::Ledger;
 use crate::{Route, Timestamp};
 
@@ -117,10 +119,12 @@ fn of_writer(stored: &Stored, path: &Path) -> serde_json::Result<Saved> {
     let mut saved = Saved {
         // A backup is now never replaced, and needs no hazard to guard it.
         hazard: stored.hazard.as_deref().and_then(|hazard| Hazard::deserialize(json!(hazard)).ok()),
-        stamp: Deserialize::deserialize(&state["stamp"])?,
+        stamp: Stamp { dates_totals: true, ..Deserialize::deserialize(&state["stamp"])? },
         ledger: Ledger::deserialize(&state["ledger"])?,
         dead_letters: Option::<Marked>::deserialize(&state["dead_letters"])?
             .into_iter()
+            // They were plain text under any name, and cannot take compressed frames.
+            .filter(|marked| Compression::of(marked.path.as_ref()) == Compression::None)
             .filter(|marked| has_crc(marked, &state["dead_letters"]["crc"]).unwrap_or(false))
             .collect(),
         backup: backup_mark(stored.fact("backup"), &scan["backup"]),

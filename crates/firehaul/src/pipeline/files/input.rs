@@ -8,7 +8,7 @@ use same_file::Handle;
 
 use super::folder::{self, Search};
 use super::unchanged::Fingerprint;
-use super::{Location, Manifest, naming, remote};
+use super::{Location, Manifest, manifest, naming, remote};
 use crate::Error;
 use crate::format::Content;
 use crate::pipeline::disk::absolute;
@@ -28,6 +28,12 @@ impl Location {
                 }
                 let chosen = search.choose(&self.to_string(), files)?;
                 chosen.iter().map(|file| Located::file(&path.join(file))).collect()
+            }
+            // A shell's pattern takes in the manifests too.
+            Self::File(_)
+                if self.to_string().ends_with(manifest::SUFFIX) && search.end.inputs.len() > 1 =>
+            {
+                Ok(Vec::new())
             }
             Self::File(path) => {
                 let located = Located::file(path)?;
@@ -64,6 +70,14 @@ pub(crate) struct Located {
 }
 
 impl Located {
+    /// Whether it has a manifest, and another size than that says.
+    pub(super) fn is_resized(&self) -> bool {
+        let digest = self.manifest.as_ref().and_then(|manifest| manifest.digest);
+        digest
+            .zip(self.fingerprint.as_ref())
+            .is_some_and(|(digest, print)| digest.bytes != print.bytes)
+    }
+
     /// Fails if the file cannot be read.
     fn file(path: &Path) -> Result<Self, Error> {
         let inspect = || match std::fs::metadata(path)? {
@@ -74,7 +88,7 @@ impl Located {
             }
         };
         let fingerprint = inspect().map_err(Error::file(path))?;
-        let manifest = if fingerprint.is_some() { Manifest::beside(path)? } else { None };
+        let manifest = if fingerprint.is_some() { Manifest::of_input(path)? } else { None };
         Ok(Self { input: Location::File(path.into()), fingerprint, remote: None, manifest })
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::format::compression::Compression;
 use crate::format::malformed;
 use crate::pipeline::disk::{copy_permissions, rename_durably, resolve, suffixed};
 use crate::{Address, Error, Snapshot};
@@ -91,6 +92,22 @@ impl Manifest {
             Err(_) if !path.exists() => Ok(None),
             Err(cause) => Err(Error::file(&path)(cause)),
         }
+    }
+
+    /// That of an input, or else of what it was before someone packed or unpacked it.
+    pub(super) fn of_input(file: &Path) -> Result<Option<Self>, Error> {
+        let others = match Compression::of(file) {
+            Compression::None => vec![suffixed(file, ".gz"), suffixed(file, ".zst")],
+            _ => vec![file.with_extension("")],
+        };
+        let names = [file].into_iter().chain(others.iter().map(PathBuf::as_path));
+        names.map(Self::beside).find_map(Result::transpose).transpose()
+    }
+
+    /// Whether its documents lack the fields that were not selected.
+    pub(super) fn is_partial(&self) -> bool {
+        let selection = &self.provenance.selection;
+        selection.get("select").or(selection.get("keys_only")).is_some()
     }
 
     pub(super) fn read(content: impl Read) -> io::Result<Self> {

@@ -4,7 +4,7 @@ use super::Located;
 use crate::Error;
 use crate::address::path::relative;
 use crate::message::{Message, Quoted, message, option};
-use crate::record::{Block, Record, Unparsed, Value};
+use crate::record::{Block, PARTIAL, Record, Unparsed, Value};
 
 /// What is done to the keys of one input.
 #[derive(Clone, PartialEq)]
@@ -111,5 +111,29 @@ impl Block for Placed {
         self.0
             .iter()
             .for_each(|(line, record)| each(*line, record.as_ref().map_err(Unparsed::clone)));
+    }
+}
+
+/// Records that were exported with only some fields. Each is marked so, even if someone has dropped its mark.
+pub(super) struct Partial(pub(super) Box<dyn Block>);
+
+impl Block for Partial {
+    fn count(&self) -> u64 {
+        self.0.count()
+    }
+
+    fn size(&self) -> Option<usize> {
+        self.0.size()
+    }
+
+    fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
+        self.0.decode(&mut |line, record| match record {
+            Ok(record) if record.get(PARTIAL).or(record.get("__key__")).is_none() => {
+                let mut marked = record.clone();
+                marked.push(PARTIAL, true);
+                each(line, Ok(&marked));
+            }
+            record => each(line, record),
+        });
     }
 }

@@ -12,12 +12,13 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::folder::Search;
-use super::placement::Placement;
+use super::manifest::Digest;
+use super::placement::{Partial, Placement};
 use super::unchanged::{Checksum, LocalFile};
 use super::{FileSource, Located, Location, Manifest, Provenance, manifest};
 use crate::format::compression::Compression;
 use crate::format::{Content, Destination, InputFile, Stream, malformed};
-use crate::message::{message, option};
+use crate::message::{Quoted, message, option};
 use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
 use crate::pipeline::{Monitor, Options, Region};
 use crate::{Error, Format, FormatOptions, Rules, Snapshot};
@@ -83,16 +84,41 @@ impl Files {
                     option("rebase")
                 )));
             }
+            // Files from several places make one file, whose keys start above them all.
+            (None, false)
+                if destination.is_none()
+                    && let Some(path) = self.common_path() =>
+            {
+                Placement::of_all(&self.files, &path)?
+            }
             _ => Vec::new(),
         };
         for (index, placement) in placements.iter().enumerate() {
-            if let Some(note) = placement.explanation()
+            if let Some(note) = placement.explanation().filter(|_| destination.is_some())
                 && (index == 0 || placements[index - 1] != *placement)
             {
                 self.monitor.note(message!("{}: {}", self.files[index].input, note));
             }
         }
         Ok(Self { destination, rules, placements: placements.into(), ..self })
+    }
+
+    /// The longest path that the keys of all the files start from or under, if each has one.
+    fn common_path(&self) -> Option<String> {
+        let mut paths =
+            self.files.iter().map(|file| file.manifest.as_ref()?.provenance.path.as_deref());
+        let first = Vec::from_iter(paths.next()??.split('/'));
+        let common = paths.try_fold(first, |common, path| {
+            let shared =
+                common.into_iter().zip(path?.split('/')).take_while(|(one, other)| one == other);
+            Some(Vec::from_iter(shared.map(|(id, _)| id)))
+        });
+        Some(common?.join("/"))
+    }
+
+    /// That of the table that the files came from, if they have the same.
+    pub(crate) async fn schema(&self) -> Option<serde_json::Value> {
+        self.provenance(None).await.schema
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &Path> {
@@ -117,6 +143,7 @@ impl Files {
             destination: self.destination.clone(),
             rules: self.rules.clone(),
             rebase: self.rebase,
+            is_edited_export: file.is_resized(),
             on_progress: Arc::new(drop),
             on_note: Arc::new(drop),
         }
@@ -124,12 +151,8 @@ impl Files {
 
     /// Refuses a compressed file that has lost records. One that is cut between two frames reads with no error.
     fn check_whole(&self, index: usize, file: &Located) -> io::Result<()> {
-        let Some(Manifest { records: Some(records), digest: Some(digest), .. }) = file.manifest
-        else {
-            return Ok(());
-        };
-        let has_size = file.fingerprint.as_ref().is_some_and(|print| print.bytes == digest.bytes);
-        if has_size || Compression::of(file.input.name()) == Compression::None {
+        let Some(Manifest { records: Some(records), .. }) = file.manifest else { return Ok(()) };
+        if !file.is_resized() || Compression::of(file.input.name()) == Compression::None {
             return Ok(());
         }
         let blocks =
@@ -140,9 +163,28 @@ impl Files {
         }
         Err(malformed(format!(
             "it is cut short, with {found} of the {records} records that its manifest counts; copy it again, \
-             or remove {}{} to take what is left",
-            file.input,
+             or remove its {} file to take what is left",
             manifest::SUFFIX
+        )))
+    }
+
+    /// Refuses to put records back by a manifest that may have been left from another file of this name.
+    fn check_own_manifest(&self, index: usize, file: &Located) -> io::Result<()> {
+        let (Some(Placement::Restore(path)), Some(Manifest { digest: Some(digest), .. })) =
+            (self.placements.get(index), &file.manifest)
+        else {
+            return Ok(());
+        };
+        if !file.is_resized()
+            && (file.remote.is_some() || Digest::of(file.input.name())? == *digest)
+        {
+            return Ok(());
+        }
+        Err(malformed(message!(
+            "it is not as its manifest describes it, so it may no longer belong under {}; to put it there, add \
+             that to the address, or give {} to put it directly under the address",
+            Quoted(path),
+            option("rebase").on()
         )))
     }
 
@@ -219,7 +261,7 @@ impl JobSource for Files {
         each.fold(first, |common, next| match common.path == next.path {
             true if common == next => common,
             true => Provenance { path: common.path, ..Provenance::default() },
-            false => Provenance::default(),
+            false => Provenance { path: self.common_path(), ..Provenance::default() },
         })
     }
 }
@@ -268,7 +310,9 @@ impl<'a> Cutter<'a> {
     fn cut_all(&mut self) -> Result<(), Error> {
         let Files { files, placements, .. } = self.files;
         for (index, file) in files.iter().enumerate() {
-            self.files.check_whole(index, file).map_err(Error::file(file.input.name()))?;
+            let whole = self.files.check_whole(index, file);
+            let checked = whole.and_then(|()| self.files.check_own_manifest(index, file));
+            checked.map_err(Error::file(file.input.name()))?;
         }
         for (index, file) in files.iter().enumerate() {
             // Wrong usage promises that nothing was done, which no longer holds after an earlier input.
@@ -295,6 +339,7 @@ impl<'a> Cutter<'a> {
         let size = file.fingerprint.as_ref().map(|print| print.bytes);
         let reported = share.clone();
         let placement = self.files.placements.get(index).unwrap_or(&Placement::Unchanged);
+        let is_partial = file.manifest.as_ref().is_some_and(Manifest::is_partial);
         let input = InputFile {
             on_progress: Arc::new(move |share| *reported.lock() = share),
             on_note: self.files.monitor.note_listener(),
@@ -306,7 +351,7 @@ impl<'a> Cutter<'a> {
         for block in unchanged().and(blocks)? {
             let block = unchanged().and(block)?;
             records += block.count();
-            let block = placement.apply(block);
+            let block = placement.apply(if is_partial { Box::new(Partial(block)) } else { block });
             self.records += block.count();
             self.estimate(share.lock().min(1.0) * size.unwrap_or(0) as f64);
             self.checksum = local.as_ref().map_or(self.checksum, |local| *local.checksum.lock());
@@ -331,10 +376,16 @@ impl<'a> Cutter<'a> {
             && (size != Some(digest.bytes)
                 || local.is_some() && !self.checksum.ends_with(before, digest))
         {
-            self.files.monitor.note(format!(
-                "{} has been edited or cut short since it was written; it had {written} records, and has {records}",
-                file.input
-            ));
+            let counts = format!("it had {written} records, and has {records}");
+            if records == 0 && written > 0 {
+                return Err(malformed(format!(
+                    "it has been emptied since it was written; {counts}"
+                )));
+            }
+            self.files.monitor.note(match written == records {
+                true => format!("{} has been changed since it was written", file.input),
+                false => format!("{} has been edited or cut short; {counts}", file.input),
+            });
         }
         unchanged()
     }

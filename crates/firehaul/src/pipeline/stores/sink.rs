@@ -210,7 +210,9 @@ impl StoreSink {
         let claimant = slot.source.map_or(slot.stamp.serial, |(_, source)| {
             digest(source.stored_key()).wrapping_add(slot.result.into())
         });
-        (op == "set" && write.safety != Safety::Unsafe).then(|| claim(write.key_bytes(), claimant))
+        // A document is replaced even by a record that increments, and a row is not.
+        let adds = write.safety == Safety::Unsafe && record.get("__name__").is_none();
+        (op == "set" && !adds).then(|| claim(write.key_bytes(), claimant))
     }
 
     fn repeat(&self, content: &mut Content) {

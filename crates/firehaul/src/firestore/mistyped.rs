@@ -1,0 +1,179 @@
+//! Refusing a filter whose value was meant as another type, such as a date in quotes or an id without them.
+//!
+//! Firestore compares values of one type only. Such a filter would match nothing or, with `!=`, everything.
+
+use futures::TryStreamExt;
+use prost_types::Timestamp;
+use tonic::Code;
+
+use super::Reader;
+use super::clauses::{compare, date_or_time};
+use super::field_path::FieldPath;
+use super::matching::Condition;
+use super::name::{self, Extent};
+use super::plan::from;
+use super::proto::run_query_request::QueryType;
+use super::proto::structured_query::field_filter::Operator;
+use super::proto::structured_query::{Filter, Projection};
+use super::proto::value::ValueType;
+use super::proto::{self, RunQueryRequest, StructuredQuery};
+use super::walk::Shape;
+use crate::Error;
+use crate::message::Quoted;
+use crate::record::Value;
+
+/// The start of the year 1.
+const EARLIEST: Timestamp = Timestamp { seconds: -62_135_596_800, nanos: 0 };
+
+/// Each costs a read, and the items of a long list are likely all of a kind.
+const MOST_PROBES: usize = 4;
+
+/// Another type that a filter's value could have been meant as.
+struct Reading {
+    kind: &'static str,
+    /// How a filter would spell it.
+    spelling: String,
+    /// The value as that type, if it has just one.
+    exact: Option<ValueType>,
+    /// The least value of the type, if any value of it in the field would show the mistake.
+    least: Option<ValueType>,
+}
+
+/// For each other reading of the filter's value, it costs one read to ask whether the field holds such a value.
+pub(super) async fn check(
+    condition: &Condition,
+    filter: &str,
+    is_group: bool,
+    shape: &Shape,
+    reader: &Reader,
+) -> Result<(), Error> {
+    let Condition { path, operator, value, is_exact } = condition;
+    let Some(value) = value.fields().next().filter(|_| !is_exact && !path.is_name()) else {
+        return Ok(());
+    };
+    let (operands, is_listed) = match value.value() {
+        Value::Array(items) => (Vec::from_iter(items), true),
+        _ => (vec![value], false),
+    };
+    let readings =
+        operands.iter().flat_map(|one| readings(one.value(), *operator, is_listed, shape));
+    let probes = readings.filter_map(|reading| Some((reading.probe(path, *operator)?, reading)));
+    for (probe, Reading { kind, spelling, .. }) in Vec::from_iter(probes.take(MOST_PROBES)) {
+        if finds_any(probe, is_group, reader).await? {
+            return Err(Error::usage(format!(
+                "{path} holds {kind}, which the value in the filter {} never equals. For those, write {spelling}; \
+                 to mean the value as it is, put the word exactly before it",
+                Quoted(filter),
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn readings(value: Value<'_>, operator: Operator, is_listed: bool, shape: &Shape) -> Vec<Reading> {
+    let is_range = is_range(operator);
+    let text = |text: String, least| Reading {
+        kind: "text",
+        spelling: Quoted(&text).to_string(),
+        exact: Some(ValueType::StringValue(text)),
+        least,
+    };
+    let time = |time: Option<Timestamp>| Reading {
+        kind: "timestamps",
+        spelling: match time {
+            Some(time) if is_listed => format!(r#"{{"__timestamp__":"{time}"}}"#),
+            Some(time) => time.to_string(),
+            None => "a time with no quotes, such as 2024-01-31 or now-30d".into(),
+        },
+        exact: time.map(ValueType::TimestampValue),
+        least: Some(ValueType::TimestampValue(EARLIEST)),
+    };
+    let typed = |kind, spelling: &str, exact, least| Reading {
+        kind,
+        spelling: spelling.into(),
+        exact: Some(exact),
+        least,
+    };
+    match value {
+        Value::Bool(flag) => vec![text(flag.to_string(), None)],
+        Value::Int(number) => vec![text(number.to_string(), None), time(None)],
+        Value::Timestamp(at) => {
+            let spelling = at.to_string().trim_end_matches("T00:00:00Z").into();
+            vec![text(spelling, Some(ValueType::StringValue(String::new())))]
+        }
+        Value::Str(word @ ("true" | "false")) => {
+            vec![typed("booleans", word, ValueType::BooleanValue(word == "true"), None)]
+        }
+        Value::Str(given) if let Ok(number) = given.parse::<serde_json::Number>() => {
+            let double = || ValueType::DoubleValue(number.as_f64().unwrap_or_default());
+            let exact = number.as_i64().map_or_else(double, ValueType::IntegerValue);
+            let least = is_range.then_some(ValueType::DoubleValue(f64::NEG_INFINITY));
+            vec![typed("numbers", given, exact, least)]
+        }
+        Value::Str(given) if looks_like_time(given) => {
+            vec![time(date_or_time(given).or_else(|| date_or_time(&format!("{given}Z"))))]
+        }
+        Value::Str(given) => {
+            let path = name::split_full_name(given)
+                .map_or(given.trim_start_matches('/'), |(_, path)| path);
+            let reference = |collection| {
+                let least = name::first_in(shape.root.trim_end_matches('/'), collection);
+                let [exact, least] =
+                    [format!("{}{path}", shape.root), least].map(ValueType::ReferenceValue);
+                typed(
+                    "references",
+                    &format!(r#"{{"__ref__":{}}}"#, Quoted(path)),
+                    exact,
+                    Some(least),
+                )
+            };
+            let is_path = name::document_size(Extent::default(), path).is_ok();
+            Vec::from_iter(path.split('/').next().filter(|_| is_path).map(reference))
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn looks_like_time(text: &str) -> bool {
+    let is_year = |year: &str| year.len() == 4 && year.bytes().all(|byte| byte.is_ascii_digit());
+    let (start, _) = text.split_once(['-', '+']).unwrap_or((text, ""));
+    start.trim() == "now" || is_year(start)
+}
+
+fn is_range(operator: Operator) -> bool {
+    use Operator::*;
+    matches!(operator, LessThan | LessThanOrEqual | GreaterThan | GreaterThanOrEqual)
+}
+
+impl Reading {
+    /// A range takes in all values of its bound's type. An array's items can only be asked for one by one.
+    fn probe(&self, path: &FieldPath, operator: Operator) -> Option<Filter> {
+        let (operator, value) = match (operator, &self.least) {
+            (Operator::ArrayContains | Operator::ArrayContainsAny, _) => {
+                (Operator::ArrayContains, self.exact.as_ref()?)
+            }
+            (_, Some(least)) => (Operator::GreaterThanOrEqual, least),
+            (_, None) => (Operator::Equal, self.exact.as_ref()?),
+        };
+        Some(compare(path, operator, proto::Value { value_type: Some(value.clone()) }))
+    }
+}
+
+async fn finds_any(probe: Filter, is_group: bool, reader: &Reader) -> Result<bool, Error> {
+    let (parent, collection) = reader.store.place();
+    let query = StructuredQuery {
+        select: Some(Projection { fields: vec![FieldPath::name().reference()] }),
+        from: from(collection.unwrap_or_default(), is_group),
+        r#where: Some(probe),
+        limit: Some(1),
+        ..Default::default()
+    };
+    let query_type = Some(QueryType::StructuredQuery(query));
+    let request = RunQueryRequest { parent: parent.into(), query_type, ..Default::default() };
+    match reader.run_query(request).try_collect::<Vec<_>>().await {
+        Ok(found) => Ok(!found.is_empty()),
+        // The field has no index of its own.
+        Err(Error::Service(status)) if status.code() == Code::FailedPrecondition => Ok(false),
+        Err(error) => Err(error),
+    }
+}
