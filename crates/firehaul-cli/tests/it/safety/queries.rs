@@ -125,7 +125,7 @@ fn shop() -> (Scene, Vec<String>, Vec<String>) {
         }
     }
     scene.seed(ROOT, documents);
-    let is_gone = |name: &String| name.as_bytes()["users/0".len()] % 2 == 0;
+    let is_gone = |name: &String| name.as_bytes()["users/0".len()].is_multiple_of(2);
     let (gone, kept) = scene.names(ROOT).into_iter().partition(is_gone);
     (scene, gone, kept)
 }

@@ -114,7 +114,8 @@ fn fields(
 }
 
 fn cell(kind: u8, rng: &mut Rng) -> Value {
-    let content = |rng: &mut Rng| if kind % 3 == 0 { bytes(rng) } else { value(kind % 2, rng, 0) };
+    let content =
+        |rng: &mut Rng| if kind.is_multiple_of(3) { bytes(rng) } else { value(kind % 2, rng, 0) };
     (1..=rng.i64(1..3))
         .map(|time| json!({"value": content(rng), "timestamp": time * 1000}))
         .collect()

@@ -82,6 +82,7 @@ pub(super) fn may_be_respelled(value: &Value<'_>) -> bool {
         Value::Int(number) => itoa::Buffer::new().format(number).len() > SHOWN_CHARACTERS,
         Value::Double(number) => {
             zmij::Buffer::new().format(number).len() > SHOWN_CHARACTERS
+                || number.is_subnormal()
                 || number == 0.0 && number.is_sign_negative()
         }
         Value::Str(text) if text.contains(['\0', '\r']) => true,

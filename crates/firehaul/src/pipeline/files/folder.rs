@@ -56,6 +56,7 @@ fn is_marker(path: &Path) -> bool {
 /// What decides which files a job's inputs come to.
 pub(super) struct Search<'a> {
     pub(super) end: &'a FileSource,
+    #[cfg_attr(not(feature = "gcs"), expect(dead_code, reason = "only a bucket is retried"))]
     pub(super) options: &'a Options,
     pub(super) monitor: &'a Monitor,
     /// The places of the files that the job writes, each with its role if the job would replace what it holds.
