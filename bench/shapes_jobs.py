@@ -87,7 +87,7 @@ class Jobs:
             "import": ["import", file, address],
             "export": ["export", address, file, *latest, "--overwrite"],
             "copy": ["copy", address, address.replace("://p/", "://q/")],
-            "update": ["update", address, "--jq", change, *latest, "--yes"],
+            "update": ["update", address, "--jq", change, "--yes"],
             "delete": ["delete", address, "--yes"],
             "verify": ["verify", file, address],
             "rehearse": ["import", file, address, "--rehearse"],

@@ -126,3 +126,12 @@ fn the_delimiter_the_decimal_mark_and_the_null_can_be_chosen() {
     let flags = "--format csv --delimiter ; --decimal comma --null NA";
     assert_eq!(to_csv(r#"{"a":1.5,"b":null}"#, flags).stdout, "a;b\n1,5;NA\n");
 }
+
+#[test]
+fn an_integer_that_a_spreadsheet_shows_with_thousands_stays_one() {
+    let lines = "{\"n\":2000,\"x\":1234.5,\"m\":[]}\n{\"n\":3000,\"x\":0.25,\"m\":[]}\n";
+    let shown = exact_csv(lines, "")
+        .replace("2000,1234.5", r#""2,000","1,234.5""#)
+        .replace("3000", r#""3,000""#);
+    assert_eq!(records(shown, ""), lines);
+}

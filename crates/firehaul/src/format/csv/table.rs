@@ -136,7 +136,17 @@ impl Table {
             kind if column.is_given || kind == Type::String => kind,
             Type::Json if hinted.is_some() => Type::Json,
             _ if !self.destination.has_types => column.kind,
-            Type::Int if apparent() == Type::Double => Type::Double,
+            // With marks between its thousands, an integer looks like a double.
+            Type::Int | Type::Double
+                if hinted != Some(Type::Double) && apparent() == Type::Double =>
+            {
+                let number = Number::read(cell.trim_ascii(), column.decimal);
+                if number.is_some_and(|number| number.is_whole()) {
+                    Type::Int
+                } else {
+                    Type::Double
+                }
+            }
             kind if hinted.is_some() || apparent() == kind => kind,
             kind => {
                 let fits =
