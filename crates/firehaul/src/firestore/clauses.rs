@@ -148,10 +148,10 @@ fn parse_value(json: &str, now: Timestamp) -> Result<Record, String> {
         }
         // To quote this would make a filter that matches nothing or, with !=, everything.
         _ if json.contains(['=', '<', '>']) => {
-            Err("has more than one comparison; give each as a filter of its own".into())
+            Err("has an operator in its value; give one field, one operator and one value in each filter".into())
         }
         _ => {
-            let text = json.trim_matches('\'');
+            let text = json.trim_matches(['\'', '“', '”', '‘', '’']);
             let otherwise = match text {
                 _ if text.starts_with("now") || text.starts_with(|c: char| c.is_ascii_digit()) => {
                     "; a time is like 2024-01-31, 2024-01-31T12:00:00Z, now-30d or now-5min".into()

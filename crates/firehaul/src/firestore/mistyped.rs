@@ -2,6 +2,8 @@
 //!
 //! Firestore compares values of one type only. Such a filter would match nothing or, with `!=`, everything.
 
+use std::mem::discriminant;
+
 use futures::TryStreamExt;
 use prost_types::Timestamp;
 use tonic::Code;
@@ -55,19 +57,62 @@ pub(super) async fn check(
         Value::Array(items) => (Vec::from_iter(items), true),
         _ => (vec![value], false),
     };
+    let refusal = |what: String| {
+        Err(Error::usage(format!(
+            "the filter {} {what}. To mean its value as it is, put `exactly` in front, as in n != exactly 1",
+            Quoted(filter)
+        )))
+    };
+    // A list that has several types was written by someone who knows of them.
+    let Some(first) = operands.first().filter(|first| {
+        operands.iter().all(|one| discriminant(&one.value()) == discriminant(&first.value()))
+    }) else {
+        return Ok(());
+    };
     let readings =
         operands.iter().flat_map(|one| readings(one.value(), *operator, is_listed, shape));
     let probes = readings.filter_map(|reading| Some((reading.probe(path, *operator)?, reading)));
     for (probe, Reading { kind, spelling, .. }) in Vec::from_iter(probes.take(MOST_PROBES)) {
-        if finds_any(probe, is_group, reader).await? {
-            return Err(Error::usage(format!(
-                "{path} holds {kind}, which the value in the filter {} never equals. For those, write {spelling}; \
-                 to mean the value as it is, put the word exactly before it",
-                Quoted(filter),
-            )));
+        if finds_any(probe, is_group, reader).await? == Some(true) {
+            return refusal(format!(
+                "misses that {path} holds {kind} in some documents; for those, write {spelling}"
+            ));
         }
     }
+    let own_type =
+        if is_listed && *operator == Operator::NotEqual { value.value() } else { first.value() };
+    let Some(least) =
+        least_like(&own_type).filter(|_| matches!(operator, Operator::NotEqual | Operator::NotIn))
+    else {
+        return Ok(());
+    };
+    let of_own_type = compare(
+        path,
+        Operator::GreaterThanOrEqual,
+        proto::Value { value_type: Some(least.clone()) },
+    );
+    let of_any_type = compare(path, Operator::NotEqual, proto::Value { value_type: Some(least) });
+    if finds_any(of_own_type, is_group, reader).await? == Some(false)
+        && finds_any(of_any_type, is_group, reader).await? == Some(true)
+    {
+        return refusal(format!(
+            "would match every document that has {path}, since none holds a value of that type"
+        ));
+    }
     Ok(())
+}
+
+/// The least value of the same type.
+fn least_like(value: &Value<'_>) -> Option<ValueType> {
+    Some(match value {
+        Value::Bool(_) => ValueType::BooleanValue(false),
+        Value::Int(_) => ValueType::DoubleValue(f64::NEG_INFINITY),
+        Value::Double(number) if !number.is_nan() => ValueType::DoubleValue(f64::NEG_INFINITY),
+        Value::Timestamp(_) => ValueType::TimestampValue(EARLIEST),
+        Value::Str(_) => ValueType::StringValue(String::new()),
+        Value::Array(_) => ValueType::ArrayValue(proto::ArrayValue::default()),
+        _ => return None,
+    })
 }
 
 fn readings(value: Value<'_>, operator: Operator, is_listed: bool, shape: &Shape) -> Vec<Reading> {
@@ -97,9 +142,17 @@ fn readings(value: Value<'_>, operator: Operator, is_listed: bool, shape: &Shape
     match value {
         Value::Bool(flag) => vec![text(flag.to_string(), None)],
         Value::Int(number) => vec![text(number.to_string(), None), time(None)],
+        Value::Double(number) => vec![text(number.to_string(), None)],
         Value::Timestamp(at) => {
             let spelling = at.to_string().trim_end_matches("T00:00:00Z").into();
-            vec![text(spelling, Some(ValueType::StringValue(String::new())))]
+            let seconds = format!("a number, such as {} for seconds", at.seconds);
+            let numbers = typed(
+                "numbers",
+                &seconds,
+                ValueType::IntegerValue(at.seconds),
+                least_like(&Value::Int(0)),
+            );
+            vec![text(spelling, least_like(&Value::Str(""))), numbers]
         }
         Value::Str(word @ ("true" | "false")) => {
             vec![typed("booleans", word, ValueType::BooleanValue(word == "true"), None)]
@@ -159,7 +212,7 @@ impl Reading {
     }
 }
 
-async fn finds_any(probe: Filter, is_group: bool, reader: &Reader) -> Result<bool, Error> {
+async fn finds_any(probe: Filter, is_group: bool, reader: &Reader) -> Result<Option<bool>, Error> {
     let (parent, collection) = reader.store.place();
     let query = StructuredQuery {
         select: Some(Projection { fields: vec![FieldPath::name().reference()] }),
@@ -171,9 +224,9 @@ async fn finds_any(probe: Filter, is_group: bool, reader: &Reader) -> Result<boo
     let query_type = Some(QueryType::StructuredQuery(query));
     let request = RunQueryRequest { parent: parent.into(), query_type, ..Default::default() };
     match reader.run_query(request).try_collect::<Vec<_>>().await {
-        Ok(found) => Ok(!found.is_empty()),
+        Ok(found) => Ok(Some(!found.is_empty())),
         // The field has no index of its own.
-        Err(Error::Service(status)) if status.code() == Code::FailedPrecondition => Ok(false),
+        Err(Error::Service(status)) if status.code() == Code::FailedPrecondition => Ok(None),
         Err(error) => Err(error),
     }
 }

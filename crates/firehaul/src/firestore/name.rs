@@ -12,7 +12,7 @@ pub(super) fn document_size(parent: Extent, path: &str) -> Result<usize, String>
     let (ids, size) = (parent.ids + own.ids, parent.size + own.size + 16);
     let fault = match ids {
         _ if path.is_empty() && (ids == 0 || ids % 2 == 1) => {
-            "is empty, which stands for the addressed document, and the address is no document's"
+            "is empty, as for the export of one document, which needs a document's address"
         }
         _ if ids % 2 == 1 => "leads to a collection and not a document; ids cannot hold `/`",
         _ if ids > 2 * MAX_COLLECTION_DEPTH => "is over 100 collections deep",

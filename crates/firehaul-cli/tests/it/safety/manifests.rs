@@ -287,3 +287,22 @@ fn an_edit_to_one_cell_changes_the_type_of_no_other() {
         json!({"__name__": "c", "at": {"__timestamp__": "2026-03-01T00:00:00Z"}, "n": "tbd"});
     assert_eq!(scene.exported(USERS), [full("a"), full("b"), edited]);
 }
+
+#[test]
+fn a_folder_that_has_lost_a_file_or_gained_a_stray_one_is_refused() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT} day/out/")).exits(0);
+    fs::rename(scene.path("day/out/users.jsonl"), scene.path("day/out/copy.jsonl")).unwrap();
+    let import = format!("import day/out {OTHER_ROOT}/orgs/acme");
+    scene.run(&import).exits(2).says("lacks the files of these manifests: users.jsonl");
+    fs::remove_file(scene.path("day/out/users.jsonl.firehaul-manifest")).unwrap();
+    scene.run(&import).exits(2).says("copy.jsonl has no manifest");
+    assert!(scene.names(OTHER_ROOT).is_empty());
+}
+
+#[test]
+fn an_export_that_gets_a_new_name_says_so() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT}/orgs/acme a.jsonl")).exits(0);
+    scene.run(&format!("import a.jsonl {ROOT}/orgs/beta")).exits(0).says(r#"from "orgs/acme""#);
+}

@@ -77,7 +77,15 @@ fn a_value_is_refused_where_the_field_holds_it_as_another_type() {
         (r#"n != "42""#, "write 42"),
         (r#"n < "5""#, "write 5"),
         (r#"ok != "true""#, "write true"),
-        ("id != a and n > 1", "more than one comparison"),
+        ("id != a and n > 1", "an operator in its value"),
+        (r#"id != ["42","7"]"#, "every document"),
+        (r#"all != "vip""#, "every document"),
+        (r#"all not-in ["vip"]"#, "every document"),
+        ("id != 1.1", "every document"),
+        ("ok != 1", "every document"),
+        (r#"ok != "True""#, "every document"),
+        ("n < now-30d", "holds numbers"),
+        ("id != “a”", r#"quote it: "a""#),
         ("by != u/1", r#"{"__ref__":"u/1"}"#),
     ] {
         scene.with_where(&delete, filter).exits(2).says(spelling);
@@ -88,6 +96,8 @@ fn a_value_is_refused_where_the_field_holds_it_as_another_type() {
         (r#"mime == "u/1""#, "a"),
         (r#"id == "42""#, "a"),
         ("n == 42", "a"),
+        ("n != 7", "a"),
+        (r#"n in [42,"42"]"#, "a"),
         ("id != exactly 42", "a"),
         (r#"at != exactly "2020-01-01""#, "t"),
     ] {

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{FileSource, Location, manifest};
+use crate::format::compression::Compression;
 use crate::message::{Plain, message, option};
 use crate::pipeline::disk::absolute;
 use crate::pipeline::{Checkpointing, Monitor, Options};
@@ -35,6 +36,11 @@ pub(super) fn walk(folder: &Path) -> io::Result<Vec<PathBuf>> {
         files.push(path.strip_prefix(folder).expect("a walk stays under its root").into());
     }
     Ok(files)
+}
+
+/// The name that a file has once it is unpacked.
+fn unpacked(file: &Path) -> PathBuf {
+    if Compression::of(file) == Compression::None { file.into() } else { file.with_extension("") }
 }
 
 fn is_hidden(path: &Path) -> bool {
@@ -105,7 +111,18 @@ impl<'a> Search<'a> {
         folder: &str,
         mut files: Vec<PathBuf>,
     ) -> Result<Vec<PathBuf>, Error> {
-        files.retain(|file| !file.to_string_lossy().ends_with(manifest::SUFFIX));
+        let manifests = Vec::from_iter(
+            files.extract_if(.., |file| file.to_string_lossy().ends_with(manifest::SUFFIX)),
+        );
+        let present = HashSet::<_>::from_iter(files.iter().map(|file| unpacked(file)));
+        let is_orphan =
+            |manifest: &&PathBuf| !present.contains(&unpacked(&manifest.with_extension("")));
+        if let orphans @ [_, ..] = &*Vec::from_iter(manifests.iter().filter(is_orphan)) {
+            return Err(Error::usage(format!(
+                "{folder} lacks the files of these manifests: {}. Copy it again, or remove them to take what is left",
+                list(orphans)
+            )));
+        }
         files.sort();
         let format_of = |file: &Path| Format::of(file).filter(|_| !is_hidden(file));
         let is_index = |file: &Path| format_of(file).is_some_and(Format::owns_folder);

@@ -29,9 +29,12 @@ impl Location {
                 let chosen = search.choose(&self.to_string(), files)?;
                 chosen.iter().map(|file| Located::file(&path.join(file))).collect()
             }
-            // A shell's pattern takes in the manifests too.
+            // A shell's pattern takes in manifests and drafts too.
             Self::File(_)
-                if self.to_string().ends_with(manifest::SUFFIX) && search.end.inputs.len() > 1 =>
+                if [manifest::SUFFIX, ".firehaul-partial"]
+                    .iter()
+                    .any(|end| self.to_string().ends_with(end))
+                    && search.end.inputs.len() > 1 =>
             {
                 Ok(Vec::new())
             }

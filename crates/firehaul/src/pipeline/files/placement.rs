@@ -11,6 +11,8 @@ use crate::record::{Block, PARTIAL, Record, Unparsed, Value};
 pub(super) enum Placement {
     /// They go under the address as they are.
     Unchanged,
+    /// The same, though the export is from this other path.
+    Rename(String),
     /// The address is this far below the export's own, and takes only what is there.
     Pick(String),
     /// The address is this far above, and the documents go back to where they were.
@@ -20,13 +22,15 @@ pub(super) enum Placement {
 impl Placement {
     /// That of each input, for an address with this path.
     pub(super) fn of_all(files: &[Located], path: &str) -> Result<Vec<Self>, Error> {
-        let (mut placements, mut related, mut renamed) = (Vec::new(), None, None);
+        let (mut placements, mut related, mut renamed, mut unknown) =
+            (Vec::new(), None, None, None);
         for file in files {
             let origin = file.manifest.as_ref().map(|manifest| &manifest.provenance);
             let Some((origin, own)) =
                 origin.and_then(|origin| Some((origin, origin.path.as_ref()?)))
             else {
                 placements.push(Self::Unchanged);
+                unknown = unknown.or(file.manifest.is_none().then_some(file));
                 continue;
             };
             // The address of a group is a collection, and its keys start above that.
@@ -43,7 +47,14 @@ impl Placement {
                 (_, above) => above.map(|above| Self::Restore(above.into())),
             };
             *(if placement.is_some() { &mut related } else { &mut renamed }) = Some((file, own));
-            placements.push(placement.unwrap_or(Self::Unchanged));
+            placements.push(placement.unwrap_or(Self::Rename(own.clone())));
+        }
+        if let Some(unknown) = unknown.filter(|_| placements.iter().any(Self::changes_keys)) {
+            return Err(Error::usage(format!(
+                "{} has no manifest, so it would go directly under the address, unlike the other files; import it \
+                 on its own, or leave it out",
+                unknown.input
+            )));
         }
         let (Some((related, _)), Some((renamed, own))) = (related, renamed) else {
             return Ok(placements);
@@ -58,10 +69,23 @@ impl Placement {
         )))
     }
 
+    fn changes_keys(&self) -> bool {
+        matches!(self, Self::Pick(_) | Self::Restore(_))
+    }
+
     /// What to tell the user of it, if anything.
     pub(super) fn explanation(&self) -> Option<Message> {
         let what = match self {
             Self::Unchanged => return None,
+            Self::Rename(own) => {
+                return Some(
+                    format!(
+                        "it is from {}, and its documents get new names under the address",
+                        Quoted(own)
+                    )
+                    .into(),
+                );
+            }
             Self::Pick(part) => {
                 format!("only its documents at or under {} are taken", Quoted(part))
             }
@@ -72,7 +96,7 @@ impl Placement {
     }
 
     pub(super) fn apply(&self, block: Box<dyn Block>) -> Box<dyn Block> {
-        if *self == Self::Unchanged {
+        if !self.changes_keys() {
             return block;
         }
         let mut placed = Vec::new();
@@ -91,7 +115,7 @@ impl Placement {
             _ => return Some(record.clone()),
         };
         Some(match self {
-            Self::Unchanged => record.clone(),
+            Self::Unchanged | Self::Rename(_) => record.clone(),
             Self::Pick(part) => record.with_key(relative(key, part)?),
             Self::Restore(path) if key.is_empty() => record.with_key(path),
             Self::Restore(path) => record.with_key(&format!("{path}/{key}")),

@@ -35,7 +35,7 @@ const MAX_STEM_BYTES: usize = 180;
 pub(super) fn prepare_folder(folder: &Path, options: &Options) -> Result<Vec<PathBuf>, Error> {
     let list = || {
         if !folder.is_dir() {
-            fs::create_dir(folder)?;
+            fs::create_dir_all(folder)?;
         }
         fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
     };
