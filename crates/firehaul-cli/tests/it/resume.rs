@@ -303,6 +303,19 @@ fn a_version_1_checkpoint_of_an_import_still_resumes() {
 }
 
 #[test]
+fn the_increments_of_a_version_1_checkpoint_go_on_with_its_total() {
+    let scene = Scene::new();
+    scene.write("in", "{\"__key__\":\"c\",\"d\":{\"n\":{\"__increment__\":1}}}\n".repeat(20));
+    let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+    File::options().write(true).open(scene.path("in")).unwrap().set_modified(modified).unwrap();
+    restore(&scene, include_str!("../fixtures/increments-v1.json"));
+    scene.run(&format!("import in {TABLE} --checkpoint saved --resume")).exits(0);
+    let row = scene.sandbox.row("projects/p/instances/i/tables/t", "c").unwrap();
+    assert_eq!((row.len(), row[0].timestamp), (1, 1_799_077_830_388_000));
+    assert_eq!(row[0].value[..], 12i64.to_be_bytes());
+}
+
+#[test]
 fn a_version_1_checkpoint_of_an_export_still_resumes() {
     let scene = Scene::new();
     scene.import(records(USERS, 5), USERS, "").exits(0);
