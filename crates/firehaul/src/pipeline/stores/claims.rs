@@ -17,7 +17,7 @@ const SIZE: usize = 24;
 const HASH: usize = 16;
 
 /// A larger table goes to a temporary file.
-const MEMORY_BYTES: usize = 32 << 20;
+const MEMORY_BYTES: usize = 8 << 20;
 
 /// How many slots are read at once. With the table at most half full, one read nearly always does.
 const WINDOW: usize = 8;
