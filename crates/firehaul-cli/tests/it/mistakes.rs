@@ -1,6 +1,6 @@
 //! The usual mistakes end at once, with a message that says what to do.
 
-use firehaul_sandbox::Config;
+use firehaul_sandbox::{Action, Config};
 
 use crate::support::{Scene, TABLE, USERS, record, records};
 
@@ -147,7 +147,14 @@ fn increments_that_were_all_refused_do_not_bar_a_fresh_run() {
 #[test]
 fn a_missing_family_in_a_stray_record_costs_that_record() {
     let input = records(TABLE, 300) + &record(TABLE, "stray").replace("cf", "fc");
-    let ended = strict().import(input, TABLE, "--dead-letter dead.jsonl").exits(3);
+    let scene = strict();
+    // Its request is answered before any other.
+    scene.sandbox.intercept(|call| match call.keys().len() {
+        0 | 1 => Action::Serve,
+        _ => Action::Delay(std::time::Duration::from_millis(100)),
+    });
+    let ended =
+        scene.import(input, TABLE, "--dead-letter dead.jsonl --batch-max-count 100").exits(3);
     assert_eq!(ended.counts(), [300, 1, 0, 0]);
 }
 

@@ -138,6 +138,7 @@ impl WriterBuilder {
             is_waking: Default::default(),
         });
         let driver = Driver {
+            strays: Vec::new(),
             shared: shared.clone(),
             on_failure: self.on_failure,
             on_success: self.on_success,

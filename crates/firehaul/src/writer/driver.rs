@@ -24,6 +24,9 @@ use crate::transport::now;
 use crate::write::{Failure, Subject};
 use crate::{Error, Status};
 
+/// More records than this that name a missing family are no accident.
+const MOST_STRAYS: usize = 8;
+
 pub(super) struct Driver {
     pub(super) shared: Arc<Shared>,
     pub(super) on_failure: Option<FailureHandler>,
@@ -38,6 +41,8 @@ pub(super) struct Driver {
     /// Whether the target itself is known to be acceptable to the service.
     pub(super) vetted: Arc<AtomicBool>,
     pub(super) pacing: Pacing,
+    /// Failures for a missing family that are not yet reported, by their writes' numbers.
+    pub(super) strays: Vec<(u64, Failure)>,
 }
 
 impl Driver {
@@ -50,7 +55,8 @@ impl Driver {
             let (batches, requests, ledger, timeout, status) = {
                 let mut state = self.shared.state.lock();
                 if state.closing {
-                    if state.engine.is_idle() && state.refused.is_empty() {
+                    if state.engine.is_idle() && state.refused.is_empty() && self.strays.is_empty()
+                    {
                         self.pacing.on_status(state.engine.status(now()));
                         return finish(&mut state);
                     }
@@ -194,7 +200,7 @@ impl Driver {
     fn report(&mut self, ended: &mut Vec<(Queued, Outcome<Status>)>) {
         let shared = self.shared.clone();
         let mut state = shared.state.lock();
-        let mut failures = Vec::new();
+        let mut failures = std::mem::take(&mut self.strays);
         for (number, origin, refusal) in std::mem::take(&mut state.refused) {
             state.extra_bytes -= refusal.subject.len() + REFUSAL_OVERHEAD;
             failures.push(self.place((*refusal).into(), number, origin));
@@ -207,6 +213,15 @@ impl Driver {
             Some(Halt::Fault(status)) => state.stop(Error::Service(status)),
             Some(Halt::GaveUp(status)) => state.stop(Error::GaveUp(status)),
             Some(Halt::Requested) | None => {}
+        }
+        // A handler tells a stray record from a mistyped family by what else was written, so it waits to know that.
+        let is_undecided =
+            state.summary.written == 0 && !self.calls.is_empty() && self.on_failure.is_some();
+        if is_undecided
+            && failures.len() <= MOST_STRAYS
+            && failures.iter().all(|(_, failure)| failure.status().is_missing_family())
+        {
+            self.strays = std::mem::take(&mut failures);
         }
         if !failures.is_empty() {
             let in_doubt = failures.iter().filter(|(_, failure)| failure.in_doubt).count() as u64;
