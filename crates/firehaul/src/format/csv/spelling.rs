@@ -109,6 +109,7 @@ pub(super) fn is_respelling(cell: &str, text: &str) -> bool {
     };
     let is_date = |(cell, text): (Local<'_>, Local<'_>)| cell.is_display_of(&text);
     is_boolean(text) && cell.eq_ignore_ascii_case(text)
+        || cell == "0" && text.parse().is_ok_and(f64::is_subnormal)
         || instant(cell).is_some_and(|cell| Some(cell) == instant(text))
         || Decimal::BOTH.into_iter().any(is_number)
         || Local::read(cell).zip(Local::read(text)).is_some_and(is_date)
