@@ -206,6 +206,8 @@ impl Reading {
                 (Operator::ArrayContains, self.exact.as_ref()?)
             }
             (_, Some(least)) => (Operator::GreaterThanOrEqual, least),
+            // One value that equals a range's bound shows nothing.
+            (_, None) if is_range(operator) => return None,
             (_, None) => (Operator::Equal, self.exact.as_ref()?),
         };
         Some(compare(path, operator, proto::Value { value_type: Some(value.clone()) }))

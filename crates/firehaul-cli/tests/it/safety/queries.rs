@@ -97,6 +97,7 @@ fn a_value_is_refused_where_the_field_holds_it_as_another_type() {
         (r#"id == "42""#, "a"),
         ("n == 42", "a"),
         ("n != 7", "a"),
+        ("n <= 42", "a"),
         (r#"n in [42,"42"]"#, "a"),
         ("id != exactly 42", "a"),
         (r#"at != exactly "2020-01-01""#, "t"),
