@@ -68,7 +68,9 @@ def test_every_thread_that_shares_a_read_hears_of_its_failure(output_of):
     assert output_of(program) == ["UsageError"] * 4
 
 
-def test_a_read_goes_on_after_a_signal_handler_raises_or_tries_to_share_it(output_of):
+def test_a_read_goes_on_after_a_signal_handler_raises_or_tries_to_share_it(output_of, sandbox):
+    # Signals are looked for every 50 ms, and the first record must not come before that.
+    sandbox.configure(latency="200ms")
     program = """
         import signal
         records = iter(scan)
