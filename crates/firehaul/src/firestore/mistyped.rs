@@ -86,12 +86,8 @@ pub(super) async fn check(
     else {
         return Ok(());
     };
-    let of_own_type = compare(
-        path,
-        Operator::GreaterThanOrEqual,
-        proto::Value { value_type: Some(least.clone()) },
-    );
-    let of_any_type = compare(path, Operator::NotEqual, proto::Value { value_type: Some(least) });
+    let [of_own_type, of_any_type] = [Operator::GreaterThanOrEqual, Operator::NotEqual]
+        .map(|operator| compare(path, operator, proto::Value { value_type: Some(least.clone()) }));
     if finds_any(of_own_type, is_group, reader).await? == Some(false)
         && finds_any(of_any_type, is_group, reader).await? == Some(true)
     {
@@ -116,7 +112,6 @@ fn least_like(value: &Value<'_>) -> Option<ValueType> {
 }
 
 fn readings(value: Value<'_>, operator: Operator, is_listed: bool, shape: &Shape) -> Vec<Reading> {
-    let is_range = is_range(operator);
     let text = |text: String, least| Reading {
         kind: "text",
         spelling: Quoted(&text).to_string(),
@@ -160,7 +155,7 @@ fn readings(value: Value<'_>, operator: Operator, is_listed: bool, shape: &Shape
         Value::Str(given) if let Ok(number) = given.parse::<serde_json::Number>() => {
             let double = || ValueType::DoubleValue(number.as_f64().unwrap_or_default());
             let exact = number.as_i64().map_or_else(double, ValueType::IntegerValue);
-            let least = is_range.then_some(ValueType::DoubleValue(f64::NEG_INFINITY));
+            let least = least_like(&Value::Int(0)).filter(|_| is_range(operator));
             vec![typed("numbers", given, exact, least)]
         }
         Value::Str(given) if looks_like_time(given) => {

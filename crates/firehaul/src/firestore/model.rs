@@ -113,7 +113,7 @@ impl Model for Documents {
     }
 
     fn comparable(&self, record: &Record, rules: &Rules) -> Result<(Vec<u8>, Vec<u8>), Invalid> {
-        let stamp = Stamp { micros: 0, ..Stamp::default() };
+        let stamp = Stamp::default();
         let head = Head::read(record, KEY_FIELD, rules, &stamp)?;
         let mut value = vec![head.op as u8];
         compare::as_stored(head.content(record), &self.root)?.pack(&mut value);

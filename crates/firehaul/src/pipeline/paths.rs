@@ -57,10 +57,9 @@ pub(super) fn check(
             "the output goes to {input}, which is an input; send it to another file"
         )));
     }
-    let is_in_output = |input: &&Located| {
-        output.as_ref().is_some_and(|folder| {
-            folder.is_dir() && resolve(input.input.name()).starts_with(resolve(folder))
-        })
+    let folder = output.as_deref().filter(|output| output.is_dir()).map(resolve);
+    let is_in_output = |file: &&Located| {
+        folder.as_ref().is_some_and(|folder| resolve(file.input.name()).starts_with(folder))
     };
     if let Some(Located { input, .. }) = inputs.iter().find(is_in_output) {
         return Err(Error::usage(format!(

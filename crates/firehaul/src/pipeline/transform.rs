@@ -97,13 +97,8 @@ impl SharedTransform {
         Self::from(move |record: &Record, out: &mut Emitter<'_>| {
             self.0.apply(&record.unmarked(), out)?;
             if record.is_partial() {
-                let is_unmarked = |result: &&mut Record| {
-                    result.get("__key__").is_none() && result.get(PARTIAL).is_none()
-                };
-                out.results
-                    .iter_mut()
-                    .filter(is_unmarked)
-                    .for_each(|result| result.push(PARTIAL, true));
+                let unmarked = out.results.iter_mut().filter(|result| result.can_take_mark());
+                unmarked.for_each(|result| result.push(PARTIAL, true));
             }
             Ok(())
         })

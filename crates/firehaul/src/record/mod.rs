@@ -236,6 +236,11 @@ impl Record {
         matches!(self.get(PARTIAL), Some(Value::Bool(true)))
     }
 
+    /// Whether it is no row, and does not say if it is partial.
+    pub(crate) fn can_take_mark(&self) -> bool {
+        self.get("__key__").or(self.get(PARTIAL)).is_none()
+    }
+
     /// The same record without the mark of a partial one.
     pub(crate) fn unmarked(&self) -> Cow<'_, Self> {
         match self.is_partial() {

@@ -20,7 +20,7 @@ impl Record {
     /// The same error, which also names this record by its key, if it has one.
     #[cold]
     pub(crate) fn blame(&self, cause: Invalid) -> Invalid {
-        let key = match self.get("__name__").or_else(|| self.get("__key__")) {
+        let key = match self.key().map(Field::value) {
             Some(Value::Str(key)) => Quoted(key).to_string(),
             Some(Value::Bytes(key)) => format!("\"{}\"", key.escape_ascii()),
             Some(Value::Int(key)) => key.to_string(),

@@ -152,7 +152,7 @@ impl Block for Partial {
 
     fn decode(&self, each: &mut dyn FnMut(u64, Result<&Record, Unparsed>)) {
         self.0.decode(&mut |line, record| match record {
-            Ok(record) if record.get(PARTIAL).or(record.get("__key__")).is_none() => {
+            Ok(record) if record.can_take_mark() => {
                 let mut marked = record.clone();
                 marked.push(PARTIAL, true);
                 each(line, Ok(&marked));

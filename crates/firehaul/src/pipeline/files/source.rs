@@ -35,7 +35,7 @@ pub(crate) struct Files {
     destination: Option<Destination>,
     rules: Rules,
     rebase: bool,
-    /// One for each file, or none if no key is changed.
+    /// One for each file, or none if their keys are not to be placed.
     placements: Arc<[Placement]>,
     monitor: Monitor,
 }
@@ -257,11 +257,11 @@ impl JobSource for Files {
             }
             None => Provenance::default(),
         });
-        let first = each.next().unwrap_or_default();
+        let (first, above_all) = (each.next().unwrap_or_default(), self.common_path());
         each.fold(first, |common, next| match common.path == next.path {
             true if common == next => common,
             true => Provenance { path: common.path, ..Provenance::default() },
-            false => Provenance { path: self.common_path(), ..Provenance::default() },
+            false => Provenance { path: above_all.clone(), ..Provenance::default() },
         })
     }
 }
@@ -373,8 +373,7 @@ impl<'a> Cutter<'a> {
             self.checksum = local.checksum_to(size)?;
         }
         if let Some(Manifest { records: Some(written), digest: Some(digest), .. }) = file.manifest
-            && (size != Some(digest.bytes)
-                || local.is_some() && !self.checksum.ends_with(before, digest))
+            && (file.is_resized() || local.is_some() && !self.checksum.ends_with(before, digest))
         {
             let counts = format!("it had {written} records, and has {records}");
             if records == 0 && written > 0 {
