@@ -94,13 +94,14 @@ def copy(
     *,
     jq: str | None = None,
     keep_references: bool = False,
+    rebase: bool = False,
     **options: Unpack[CopyOptions],
 ) -> Summary:
     """Writes what the options select at `source` to `target`, under the same keys."""
     given = Keywords(options, CopyOptions)
     store = given.store_source(source)
     store["selection"]["keep_references"] = keep_references
-    parts = {"from": store, "jq": jq, "to": given.store_target(target)}
+    parts = {"from": store, "jq": jq, "to": given.store_target(target), "rebase": rebase}
     return Summary(**run("copy", parts, given))
 
 

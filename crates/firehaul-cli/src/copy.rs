@@ -30,6 +30,9 @@ pub(crate) struct Copy {
     /// Firestore: references still point into the source's database
     #[arg(long)]
     keep_references: bool,
+    /// Firestore: allow a target whose path is above or below the source's
+    #[arg(long)]
+    rebase: bool,
     /// Bigtable: create a missing table and missing families, as the source has them
     #[arg(long)]
     create_table: bool,
@@ -69,6 +72,7 @@ impl Copy {
 
         let mut copy = job::Copy::new(source, target);
         copy.transform = self.jq.clone().map(Into::into);
+        copy.rebase = self.rebase;
         self.flags.write.job.connect(copy)
     }
 }

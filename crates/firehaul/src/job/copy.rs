@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ends::unused;
 use super::preview::Preview;
 use super::{End, Monitor, Options, Report, StoreSource, StoreTarget, describe};
+use crate::address::path::relative;
 use crate::message::{Message, message, option};
 use crate::pipeline::stores::Repeats;
 use crate::pipeline::{Emitter, SharedTransform, Stages};
@@ -28,12 +30,15 @@ pub struct Copy {
     pub transform: Option<SharedTransform>,
     /// The store to write.
     pub to: StoreTarget,
+    /// Allows a target whose path lies above or below the source's, so that every document changes its depth.
+    #[serde(default, skip_serializing)]
+    pub rebase: bool,
 }
 
 impl Copy {
     /// One with no transform.
     pub fn new(from: StoreSource, to: StoreTarget) -> Self {
-        Self { from, transform: None, to }
+        Self { from, transform: None, to, rebase: false }
     }
 
     pub(super) fn ends(&mut self) -> [End<'_>; 2] {
@@ -71,6 +76,18 @@ impl Copy {
                 "it would write into its own source; to change records in place, use update".into(),
             ));
         }
+        match (self.path_that_keeps_keys(), self.rebase) {
+            (Some(path), false) => {
+                let [from, to] = [from, &to].map(|address| format!("{}/{path}", address.split().0));
+                return Err(refuse(message!(
+                    "one path lies inside the other, so every document would change its depth; to keep them where \
+                     they are, copy {from} to {to}, or give {} to put them directly under the target",
+                    option("rebase").on()
+                )));
+            }
+            (None, true) => return Err(unused("rebase", "neither path lies inside the other")),
+            _ => {}
+        }
         let mut target = self.to.open(Rules::default(), options).await?;
         let (model, is_same_kind) = (self.from.model()?, from.scheme() == to.scheme());
         // The newest cells keep their timestamps too.
@@ -91,6 +108,18 @@ impl Copy {
             stages.transform = Some(previewed(stages.transform, Preview::new(monitor)));
         }
         stages.run(options, monitor).await.map(Report::of_store)
+    }
+
+    /// The longer of the two paths, if the keys would fit under the target and yet land at another depth of the same
+    /// tree. That is how a copy of one tenant puts all the others inside it.
+    fn path_that_keeps_keys(&self) -> Option<String> {
+        let mut paths = [&self.from.address, &self.to.address].map(|address| address.split().1);
+        paths.sort_by_key(String::len);
+        let [short, long] = paths;
+        let between = relative(&long, &short).filter(|between| !between.is_empty())?;
+        let is_one_store = self.from.address.scheme() == self.to.address.scheme();
+        (is_one_store && !self.from.selection.group && between.split('/').count() % 2 == 0)
+            .then_some(long)
     }
 }
 

@@ -71,7 +71,23 @@ pub(super) fn equal(left: &Json, right: &Json) -> bool {
                 && left.keys().all(|key| right.contains_key(key))
                 && left.iter().all(|(key, value)| equal(value, &right[key]))
         }
-        _ => left == right,
+        _ => {
+            check_not_versions(left, right);
+            left == right
+        }
+    }
+}
+
+/// `.cf.status != "done"` would hold for every row, since a column is a list of versions.
+fn check_not_versions(left: &Json, right: &Json) {
+    let ((Json::Arr(items), value) | (value, Json::Arr(items))) = (left, right) else { return };
+    if let (Some(Json::Obj(first)), Json::TStr(_) | Json::Num(_)) = (items.first(), value)
+        && first.keys().map(json::as_text).eq([Some("value"), Some("timestamp")])
+    {
+        guard::abort(format_args!(
+            "cannot compare a column's versions with {}; write .FAMILY.COLUMN[0].value, or read only the latest values",
+            Abridged(value)
+        ));
     }
 }
 
@@ -113,7 +129,10 @@ fn order(left: &Json, right: &Json, purpose: Purpose) -> Ordering {
             let values = values.filter_map(|(left, right)| left.zip(right));
             keys.cmp(&sorted_keys(right)).then_with(|| first_difference(values, purpose))
         }
-        _ => left.cmp(right),
+        _ => {
+            check_not_versions(left, right);
+            left.cmp(right)
+        }
     }
 }
 

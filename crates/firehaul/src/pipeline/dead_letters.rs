@@ -35,6 +35,8 @@ pub(super) struct DeadLetters {
     /// The other files in which earlier runs of the job left letters.
     others: Vec<Marked>,
     monitor: Monitor,
+    /// The digest of the job's transform, which each letter has been through.
+    filter: Option<String>,
     /// Whether the job goes on after a failure. If not, nothing is added here.
     pub(super) goes_on: bool,
 }
@@ -49,6 +51,7 @@ impl DeadLetters {
     /// Opens the file before anything is written, so that a path that cannot be used shows at once.
     pub(super) async fn open(
         earlier: &[Marked],
+        filter: Option<String>,
         is_rehearsal: bool,
         options: &Options,
         monitor: &Monitor,
@@ -70,11 +73,12 @@ impl DeadLetters {
             None => None,
         };
         let goes_on = file.is_some() || is_rehearsal || monitor.takes_failures();
-        Ok(Self { file: file.into(), others, monitor: monitor.clone(), goes_on })
+        Ok(Self { file: file.into(), others, monitor: monitor.clone(), filter, goes_on })
     }
 
     pub(super) fn add(&self, failure: &Failure) -> Result<(), Error> {
-        let line = || (failure.spelled_dead_letter(self.monitor.spelling) + "\n").into_bytes();
+        let (spelling, filter) = (self.monitor.spelling, self.filter.as_deref());
+        let line = || (failure.spelled_dead_letter(spelling, filter) + "\n").into_bytes();
         let mut has_file = true;
         match &*self.file.lock() {
             Some(LetterFile::Regular(file)) => file.append_frame(&line())?,

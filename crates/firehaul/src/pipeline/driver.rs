@@ -17,7 +17,7 @@ use super::journal::Journal;
 use super::prepare::Preparer;
 use super::sink::{Opening, Sink, Target};
 use super::source::{JobSource, Replay};
-use super::{Monitor, Options, SharedTransform, files, paths};
+use super::{Monitor, Options, SharedTransform, files, paths, transform};
 use crate::{Error, Scan, Summary};
 
 /// All that a job chooses.
@@ -53,7 +53,7 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         transform: Option<SharedTransform>,
         target: T,
     ) -> Self {
-        let transform = transform.map(SharedTransform::keeping_marks);
+        let transform = transform.map(SharedTransform::minding_marks);
         Self { description, source, transform, target, effect: Effect::default() }
     }
 
@@ -67,7 +67,7 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         paths::check(self.source.files(), &self.target, self.effect.backup.as_deref(), options)?;
         let (checkpoint, earlier) = self.open_checkpoint(options, monitor)?;
         self.source.set_up(earlier.started(), checkpoint.as_ref().map(Checkpoint::path))?;
-        let Self { source, transform, target, effect, .. } = self;
+        let Self { source, transform, target, effect, description } = self;
         let position =
             earlier.position.as_ref().map(|position| S::Position::deserialize(&position.source));
         let position = position.transpose().map_err(|cause| {
@@ -79,8 +79,14 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         // The backup comes first, since it is never replaced and the dead letters may be.
         let mark = options.resume.then_some(earlier.backup);
         let backup = effect.backup.as_ref().map(|path| Backup::open(path, mark)).transpose()?;
-        let dead_letters =
-            DeadLetters::open(&earlier.dead_letters, target.is_rehearsal(), options, monitor);
+        let filter = Identity::of(description).transform().map(transform::digest_of);
+        let dead_letters = DeadLetters::open(
+            &earlier.dead_letters,
+            filter,
+            target.is_rehearsal(),
+            options,
+            monitor,
+        );
         let dead_letters = Arc::new(monitor.unless_interrupted(dead_letters).await?);
         let journal = Journal::new(
             checkpoint,

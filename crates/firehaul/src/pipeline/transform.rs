@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio_util::sync::CancellationToken;
 
-use crate::record::{Invalid, PARTIAL, Record};
+use crate::record::{Invalid, PARTIAL, Record, Value, digest};
 use crate::store::Evidence;
 use crate::write::Stamp;
 
@@ -21,6 +21,7 @@ pub trait Transform: Send + Sync + 'static {
     fn apply(&self, record: &Record, out: &mut Emitter<'_>) -> Result<(), Invalid>;
 
     /// What it does. It goes into the checkpoint, and a job is not resumed with a transform that says otherwise.
+    /// A transform is not applied to the dead letters of one that says the same.
     fn describe(&self) -> String {
         "a program's own transform".into()
     }
@@ -92,9 +93,16 @@ impl fmt::Debug for Emitter<'_> {
 pub struct SharedTransform(pub(crate) Arc<dyn Transform>);
 
 impl SharedTransform {
-    /// The same transform, which never sees the mark of a partial record, and so cannot lose it.
-    pub(super) fn keeping_marks(self) -> Self {
+    /// The same transform, which never sees the mark of a partial record, and so cannot lose it. Nor does it see its
+    /// own dead letters, which have been through it.
+    pub(super) fn minding_marks(self) -> Self {
+        let own = digest_of(&self.0.describe());
         Self::from(move |record: &Record, out: &mut Emitter<'_>| {
+            if let Some(Value::Map(error)) = record.get("__error__")
+                && matches!(error.get("filter"), Some(Value::Str(filter)) if filter == own)
+            {
+                return out.emit(record.clone());
+            }
             self.0.apply(&record.unmarked(), out)?;
             if record.is_partial() {
                 let unmarked = out.results.iter_mut().filter(|result| result.can_take_mark());
@@ -103,6 +111,11 @@ impl SharedTransform {
             Ok(())
         })
     }
+}
+
+/// What a dead letter knows a transform by, given its description.
+pub(super) fn digest_of(description: &str) -> String {
+    format!("{:016x}", digest(description.as_bytes()))
 }
 
 impl<T: Transform> From<T> for SharedTransform {

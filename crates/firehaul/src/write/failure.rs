@@ -170,13 +170,14 @@ impl Failure {
     /// One line of JSON: the record plus `__error__`, which can be imported once it is mended. What was not a
     /// record is kept under `__text__`.
     pub fn dead_letter(&self) -> String {
-        self.spelled_dead_letter(OptionRef::in_rust)
+        self.spelled_dead_letter(OptionRef::in_rust, None)
     }
 
-    pub(crate) fn spelled_dead_letter(&self, spelling: Spelling) -> String {
+    /// `filter` is the [`digest`](crate::record::digest) of the job's transform, in hex.
+    pub(crate) fn spelled_dead_letter(&self, spelling: Spelling, filter: Option<&str>) -> String {
         let record = self.record();
         let mut extra = Record::new();
-        self.explain(record.as_ref(), spelling, &mut extra)
+        self.explain(record.as_ref(), spelling, filter, &mut extra)
             .expect("the explanation is two levels deep");
         let record = record.unwrap_or_default();
         let kept = record.fields().filter(|field| extra.get(field.key()).is_none());
@@ -190,6 +191,7 @@ impl Failure {
         &self,
         record: Option<&Record>,
         spelling: Spelling,
+        filter: Option<&str>,
         extra: &mut Record,
     ) -> Result<(), Invalid> {
         let (key_field, rules) = &self.defaults;
@@ -223,6 +225,7 @@ impl Failure {
             extra.push("file", file);
             extra.push("line", line as i64);
         }
+        filter.inspect(|&filter| extra.push("filter", filter));
         extra.end();
         Ok(())
     }

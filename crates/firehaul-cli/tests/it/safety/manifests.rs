@@ -42,7 +42,7 @@ fn a_manifest_has_the_address_the_selection_the_snapshot_the_count_and_the_diges
         "firehaul_manifest": 1, "address": "firestore://p/orgs", "path": "orgs",
         "selection": {"at": "now", "select": ["n"]}, "snapshot": manifest["snapshot"], "records": 4,
         "digest": {"bytes": bytes.len(), "crc32c": crc32c::crc32c(bytes.as_bytes())},
-        "schema": null, "is_backup": false, "collection_id": null,
+        "schema": null, "is_backup": false, "collection_id": null, "folder_files": null,
     });
     assert_eq!(manifest, expected);
     scene.import(records(TABLE, 1), TABLE, "").exits(0);
@@ -294,10 +294,49 @@ fn a_folder_that_has_lost_a_file_or_gained_a_stray_one_is_refused() {
     scene.run(&format!("export {ROOT} day/out/")).exits(0);
     fs::rename(scene.path("day/out/users.jsonl"), scene.path("day/out/copy.jsonl")).unwrap();
     let import = format!("import day/out {OTHER_ROOT}/orgs/acme");
+    scene.write("day/out/copy.jsonl", scene.read("day/out/copy.jsonl") + "\n");
     scene.run(&import).exits(2).says("lacks the files of these manifests: users.jsonl");
     fs::remove_file(scene.path("day/out/users.jsonl.firehaul-manifest")).unwrap();
     scene.run(&import).exits(2).says("copy.jsonl has no manifest");
     assert!(scene.names(OTHER_ROOT).is_empty());
+    fs::remove_file(scene.path("day/out/copy.jsonl")).unwrap();
+    scene.run(&import).exits(0).says("only 2 of the 3 files");
+    scene.run(&format!("import day/out/orgs.jsonl {OTHER_ROOT}")).exits(0).never_says("files");
+}
+
+#[test]
+fn an_export_that_was_renamed_is_known_by_its_content() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT}/plans latest.csv")).exits(0);
+    for name in ["renamed.csv", "latest.csv"] {
+        scene.run(&format!("export {ROOT} new.csv")).exits(0);
+        fs::rename(scene.path("new.csv"), scene.path(name)).unwrap();
+        assert_eq!(scene.restored(name, "/orgs/acme", ""), TREE[..2]);
+    }
+}
+
+#[test]
+fn a_copy_between_a_path_and_one_inside_it_must_say_what_it_means() {
+    let scene = tenants();
+    for (from, to) in [("", "/orgs/acme"), ("/orgs/acme", ""), ("/orgs", "/orgs/acme/users")] {
+        let inner = from.max(to);
+        let copy = scene.run(&format!("copy {ROOT}{from} {OTHER_ROOT}{to} --jq .n=2"));
+        copy.exits(2).says(&format!("copy {ROOT}{inner} to {OTHER_ROOT}{inner},")).says("--rebase");
+    }
+    assert!(scene.names(OTHER_ROOT).is_empty());
+    scene.run(&format!("copy {ROOT}/orgs/beta {OTHER_ROOT} --rebase")).exits(0);
+    assert_eq!(scene.names(OTHER_ROOT), ["users/2"]);
+}
+
+#[test]
+fn an_export_of_one_family_does_not_delete_the_others() {
+    let scene = Scene::new();
+    scene.import(r#"{"__key__":"a","cf":{"n":1},"other":{"n":2}}"#, TABLE, "").exits(0);
+    scene.run(&format!("export {TABLE} cf.jsonl --family cf")).exits(0);
+    let delete = format!("import cf.jsonl {TABLE} --op delete");
+    scene.run(&delete).exits(2).says("--family cf");
+    scene.run(&format!("{delete} --family cf")).exits(0).says("1 deleted");
+    assert_eq!(scene.sandbox.row("projects/p/instances/i/tables/t", "a").unwrap().len(), 1);
 }
 
 #[test]
@@ -305,4 +344,6 @@ fn an_export_that_gets_a_new_name_says_so() {
     let scene = tenants();
     scene.run(&format!("export {ROOT}/orgs/acme a.jsonl")).exits(0);
     scene.run(&format!("import a.jsonl {ROOT}/orgs/beta")).exits(0).says(r#"from "orgs/acme""#);
+    scene.run(&format!(r#"export {ROOT}/plans b.jsonl --jq .__name__="x/"+.__name__"#)).exits(0);
+    scene.run(&format!("import b.jsonl {OTHER_ROOT}")).exits(0).says(r#"from "plans""#);
 }

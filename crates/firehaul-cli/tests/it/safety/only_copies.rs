@@ -117,6 +117,33 @@ fn mended_dead_letters_import_as_they_are() {
 }
 
 #[test]
+fn dead_letters_do_not_go_through_their_filter_again() {
+    let (scene, filter) = (Scene::new(), "--jq {__name__,v,cents:(.cents*100)}");
+    let flags = format!("{filter} --dead-letter dead.jsonl");
+    scene.import(r#"{"__name__":"k","cents":2,"v":[[1]]}"#, USERS, &flags).exits(3);
+    let mended = scene.read("dead.jsonl").replace("[[1]]", "1");
+    for (filter, cents) in [(filter, 200), ("--jq .cents+=1", 201)] {
+        scene.import(&mended, USERS, filter).exits(0);
+        assert_eq!(scene.exported(USERS), [json!({"__name__": "k", "cents": cents, "v": 1})]);
+    }
+}
+
+#[test]
+fn a_filter_cannot_take_a_columns_versions_for_its_value() {
+    let scene = Scene::new();
+    scene.import(record(TABLE, "a"), TABLE, "").exits(0);
+    for test in [r#".cf.n!="1""#, ".cf.n>5", r#""1"==.cf.n"#] {
+        scene.run(&format!("export {TABLE} --jq select({test})")).exits(1).says("[0].value");
+    }
+    for flags in [r#"--jq select(.cf.n[0].value=="1")"#, r#"--latest --jq select(.cf.n=="1")"#] {
+        assert_eq!(
+            scene.run(&format!("export {TABLE} {flags}")).exits(0).stdout.lines().count(),
+            1
+        );
+    }
+}
+
+#[test]
 fn a_variable_that_is_not_set_never_widens_a_job() {
     let scene = filled();
     let run = |job: &str| run(scene.command(job).env("GOOGLE_CLOUD_PROJECT", "p"));

@@ -42,6 +42,11 @@ impl Identity {
         only.map_or(("", &Value::Null), |(kind, parts)| (kind, parts))
     }
 
+    /// How the transform that the user gave describes itself.
+    pub(in crate::pipeline) fn transform(&self) -> Option<&str> {
+        self.kind().1["jq"].as_str()
+    }
+
     /// Sets this job apart from those that may run beside it, each with a checkpoint of its own.
     pub(super) fn name(&self) -> u64 {
         let (kind, parts) = self.kind();

@@ -1,13 +1,15 @@
 //! Which files of a folder a job reads, on disk or in a bucket.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{FileSource, Location, manifest};
+use parking_lot::Mutex;
+
+use super::{Digest, FileSource, Located, Location, Manifest, manifest};
 use crate::format::compression::Compression;
 use crate::message::{Plain, message, option};
-use crate::pipeline::disk::absolute;
+use crate::pipeline::disk::{absolute, resolve};
 use crate::pipeline::{Checkpointing, Monitor, Options};
 use crate::{Error, Format};
 
@@ -68,6 +70,8 @@ pub(super) struct Search<'a> {
     /// The places of the files that the job writes, each with its role if the job would replace what it holds.
     own: Vec<(String, Option<&'static str>)>,
     format_option: &'static str,
+    /// Those in each local folder that has been searched for one.
+    manifests: Mutex<HashMap<PathBuf, Vec<(PathBuf, Manifest)>>>,
 }
 
 impl<'a> Search<'a> {
@@ -87,7 +91,47 @@ impl<'a> Search<'a> {
             own.push((absolute(path), None));
         }
         let format_option = if output.is_some() { "from_format" } else { "format" };
-        Self { end, options, monitor, own, format_option }
+        Self { end, options, monitor, own, format_option, manifests: Mutex::default() }
+    }
+
+    /// The manifest of a local file that has been renamed or copied within its folder, if its digest leaves no doubt.
+    /// One that `has_own` by name gives that up only for a manifest whose file is gone.
+    pub(super) fn manifest_by_content(
+        &self,
+        file: &Path,
+        bytes: u64,
+        has_own: bool,
+    ) -> Option<Manifest> {
+        let (folder, mut known) = (resolve(file).parent()?.to_owned(), self.manifests.lock());
+        let all = known.entry(folder).or_insert_with_key(|folder| Manifest::all_in(folder));
+        let own = std::cell::LazyCell::new(|| Digest::of(file).ok());
+        let mut alike = all.iter().filter(|(name, Manifest { digest, records, .. })| {
+            *records > Some(0)
+                && digest.is_some_and(|digest| digest.bytes == bytes && Some(digest) == *own)
+                && !(has_own && name.with_extension("").exists())
+        });
+        let (name, manifest) = alike.next()?;
+        alike.all(|(_, other)| other.provenance.path == manifest.provenance.path).then(|| {
+            let name = name.file_name().unwrap_or_default().to_string_lossy();
+            self.monitor.note(format!(
+                "{} is the file that {} describes.",
+                file.display(),
+                Plain(&name)
+            ));
+            manifest.clone()
+        })
+    }
+
+    /// Says so if these files of one folder are only some of those that an export left there.
+    pub(super) fn note_missing(&self, folder: &Location, files: &[Located]) {
+        let mut counts = files.iter().filter_map(|file| file.manifest.as_ref()?.folder_files);
+        let Some(written) = counts.next() else { return };
+        let found = 1 + counts.count();
+        if found < written {
+            self.monitor.note(format!(
+                "{folder} has only {found} of the {written} files that its export wrote."
+            ));
+        }
     }
 
     /// Whether a file in a folder is the job's own, and so no input. It fails if the file could be either.

@@ -27,7 +27,7 @@ impl Location {
                     }
                 }
                 let chosen = search.choose(&self.to_string(), files)?;
-                chosen.iter().map(|file| Located::file(&path.join(file))).collect()
+                chosen.iter().map(|file| Located::file(&path.join(file), search)).collect()
             }
             // A shell's pattern takes in manifests and drafts too.
             Self::File(_)
@@ -39,7 +39,7 @@ impl Location {
                 Ok(Vec::new())
             }
             Self::File(path) => {
-                let located = Located::file(path)?;
+                let located = Located::file(path, search)?;
                 naming::check_input(path, &search.end.format).map(|()| vec![located])
             }
             Self::Url(url) => remote::locate(url, search).await,
@@ -82,7 +82,7 @@ impl Located {
     }
 
     /// Fails if the file cannot be read.
-    fn file(path: &Path) -> Result<Self, Error> {
+    fn file(path: &Path, search: &Search<'_>) -> Result<Self, Error> {
         let inspect = || match std::fs::metadata(path)? {
             // Opening a named pipe would wait for its writer.
             found if !found.is_file() => Ok(None),
@@ -92,6 +92,14 @@ impl Located {
         };
         let fingerprint = inspect().map_err(Error::file(path))?;
         let manifest = if fingerprint.is_some() { Manifest::of_input(path)? } else { None };
-        Ok(Self { input: Location::File(path.into()), fingerprint, remote: None, manifest })
+        let mut file =
+            Self { input: Location::File(path.into()), fingerprint, remote: None, manifest };
+        if let Some(print) = &file.fingerprint
+            && (file.manifest.is_none() || file.is_resized())
+        {
+            let found = search.manifest_by_content(path, print.bytes, file.manifest.is_some());
+            file.manifest = found.or(file.manifest);
+        }
+        Ok(file)
     }
 }

@@ -43,6 +43,9 @@ pub(crate) struct Manifest {
     /// If the file is one of a folder that an export has filled: the collection id that it holds.
     #[serde(default)]
     pub(super) collection_id: Option<String>,
+    /// And how many files that folder got.
+    #[serde(default)]
+    pub(super) folder_files: Option<usize>,
     /// Both are absent while a backup is still growing.
     pub(in crate::pipeline) records: Option<u64>,
     pub(in crate::pipeline) digest: Option<Digest>,
@@ -104,10 +107,24 @@ impl Manifest {
         names.map(Self::beside).find_map(Result::transpose).transpose()
     }
 
+    /// Those in a folder that can be read, each with its name.
+    pub(super) fn all_in(folder: &Path) -> Vec<(PathBuf, Self)> {
+        let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let read = |name: PathBuf| Some((name.clone(), Self::read(File::open(name).ok()?).ok()?));
+        let is_manifest =
+            |name: &PathBuf| name.to_string_lossy().ends_with(SUFFIX) && name.is_file();
+        names.filter(is_manifest).filter_map(read).collect()
+    }
+
     /// Whether its documents lack the fields that were not selected.
     pub(super) fn is_partial(&self) -> bool {
         let selection = &self.provenance.selection;
         selection.get("select").or(selection.get("keys_only")).is_some()
+    }
+
+    /// The first of the families to which its rows were narrowed, if they were.
+    pub(super) fn family(&self) -> Option<&str> {
+        self.provenance.selection["family"][0].as_str()
     }
 
     pub(super) fn read(content: impl Read) -> io::Result<Self> {

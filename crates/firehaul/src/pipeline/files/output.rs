@@ -215,6 +215,7 @@ impl OutputFile {
             let name = stem + extension;
             let mut manifest = whole.clone();
             (manifest.collection_id, manifest.records) = (Some(id), Some(records));
+            manifest.folder_files = Some(collections.count);
             draft.publish_new(&name, Some(manifest), |file| self.convert(&spool, file))?;
             made.insert(name.into());
         }

@@ -29,7 +29,10 @@ impl Placement {
             let Some((origin, own)) =
                 origin.and_then(|origin| Some((origin, origin.path.as_ref()?)))
             else {
-                placements.push(Self::Unchanged);
+                // A filter has changed its keys, which may or may not still start from its address.
+                let from = origin.and_then(|origin| Some(origin.address.as_ref()?.split().1));
+                let other = from.filter(|from| !from.is_empty() && from != path);
+                placements.push(other.map_or(Self::Unchanged, Self::Rename));
                 unknown = unknown.or(file.manifest.is_none().then_some(file));
                 continue;
             };

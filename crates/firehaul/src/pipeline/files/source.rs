@@ -21,7 +21,7 @@ use crate::format::{Content, Destination, InputFile, Stream, malformed};
 use crate::message::{Quoted, message, option};
 use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
 use crate::pipeline::{Monitor, Options, Region};
-use crate::{Error, Format, FormatOptions, Rules, Snapshot};
+use crate::{Error, Format, FormatOptions, Op, Rules, Snapshot};
 
 /// Handing work to a thread costs as much as decoding a few kilobytes, so blocks go together up to this size.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -54,7 +54,11 @@ impl FileSource {
         let search = Search::new(self, output, options, monitor);
         let mut files = Vec::new();
         for input in &self.inputs {
-            files.extend(monitor.unless_interrupted(input.locate(&search)).await?);
+            let found = monitor.unless_interrupted(input.locate(&search)).await?;
+            if found.iter().all(|file| file.input != *input) {
+                search.note_missing(input, &found);
+            }
+            files.extend(found);
         }
         let (format, monitor) = (self.format.clone(), monitor.clone());
         Ok(Files {
@@ -76,6 +80,9 @@ impl Files {
         destination: Option<Destination>,
         rules: Rules,
     ) -> Result<Self, Error> {
+        if rules.op == Op::Delete && rules.family.is_none() {
+            self.files.iter().try_for_each(check_has_whole_rows)?;
+        }
         let placements = match (destination.as_ref().and_then(|to| to.path.as_ref()), self.rebase) {
             (Some(path), false) => Placement::of_all(&self.files, path)?,
             (None, true) => {
@@ -205,6 +212,18 @@ impl Files {
             "cannot resume: the content of its input has changed, though the size and the time have not",
         ))
     }
+}
+
+fn check_has_whole_rows(file: &Located) -> Result<(), Error> {
+    let Some(family) = file.manifest.as_ref().and_then(Manifest::family) else { return Ok(()) };
+    Err(Error::Usage(message!(
+        "{} holds only some families of its rows, and this would delete the others too; give {} to delete one \
+         family, or {} in place of {} to delete whole rows",
+        file.input,
+        option("family").set_to(family),
+        option("jq").set_to(r#".__op__ = "delete""#),
+        option("op")
+    )))
 }
 
 impl Source for Files {

@@ -67,6 +67,7 @@ pub(super) struct Collections {
     entries: std::iter::Peekable<Entries>,
     /// The names given so far, as a file system that ignores case sees them.
     stems: HashSet<String>,
+    pub(super) count: usize,
 }
 
 /// The records of one collection id.
@@ -81,6 +82,7 @@ pub(super) struct Collection {
 impl Collections {
     pub(super) fn of(spool: &Spool, provenance: &Provenance) -> io::Result<Self> {
         let (mut sorter, mut packed) = (Sorter::default(), Vec::new());
+        let mut ids = HashSet::new();
         // A row has no collection, and takes its table's name.
         let address = provenance.address.as_ref().map(ToString::to_string);
         let fallback = address.as_ref().and_then(|address| address.rsplit('/').next());
@@ -94,9 +96,15 @@ impl Collections {
             };
             packed.clear();
             record.pack(&mut packed);
-            sorter.push(id.or(fallback).unwrap_or("records").as_bytes(), &packed)
+            let id = id.or(fallback).unwrap_or("records").as_bytes();
+            ids.insert(digest(id));
+            sorter.push(id, &packed)
         })?;
-        Ok(Self { entries: sorter.into_sorted()?.peekable(), stems: HashSet::new() })
+        Ok(Self {
+            entries: sorter.into_sorted()?.peekable(),
+            stems: HashSet::new(),
+            count: ids.len(),
+        })
     }
 
     /// The next id's records, in a spool that is like `model` and suits `writing`.
