@@ -102,6 +102,20 @@ impl Call {
         }
     }
 
+    /// The table or database that it writes to, and the keys there.
+    pub(crate) fn targets(&self) -> Option<(&str, Box<dyn Iterator<Item = &[u8]> + '_>)> {
+        Some(match &self.message {
+            Message::BatchWrite(request) => {
+                let names = request.writes.iter().map(firestore::target);
+                (&request.database, Box::new(names.map(firestore::key_of)))
+            }
+            Message::MutateRows(request) => {
+                (&request.table_name, Box::new(request.entries.iter().map(|entry| &*entry.row_key)))
+            }
+            _ => return None,
+        })
+    }
+
     /// Whether this is a write request with nothing in it, which asks only if the server is up.
     pub fn is_probe(&self) -> bool {
         self.writes() == Some(0)

@@ -50,6 +50,33 @@ pub struct Config {
     /// Random extra latency up to this, so that requests overtake each other.
     #[cfg_attr(feature = "clap", arg(long, default_value = "0s", value_name = "TIME", value_parser = parse_duration, help_heading = "Load"))]
     pub jitter: Duration,
+    /// Random extra latency with this mean and a long tail (exponential).
+    #[cfg_attr(feature = "clap", arg(long, default_value = "0s", value_name = "TIME", value_parser = parse_duration, help_heading = "Load"))]
+    pub noise: Duration,
+    /// Work beyond the capacity waits its turn instead of being refused, and reads count too.
+    #[cfg_attr(feature = "clap", arg(long, requires = "capacity", help_heading = "Queueing"))]
+    pub queue: bool,
+    /// How many nodes share the capacity, each with its own queue and its own ranges of keys.
+    #[cfg_attr(feature = "clap", arg(long, default_value = "1", value_name = "N", requires = "queue", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=10_000), help_heading = "Queueing"))]
+    pub nodes: usize,
+    /// The row keys or document paths at which every table and database starts out cut.
+    #[cfg_attr(
+        feature = "clap",
+        arg(
+            long,
+            value_name = "KEYS",
+            value_delimiter = ',',
+            requires = "queue",
+            help_heading = "Queueing"
+        )
+    )]
+    pub split_at: Vec<String>,
+    /// A range of keys splits once it has kept its node busy for this long.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME", requires = "queue", value_parser = parse_duration, help_heading = "Queueing"))]
+    pub split_after: Option<Duration>,
+    /// Requests a second of an application that shares the nodes, and whose waits are recorded.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", requires = "queue", value_parser = positive, help_heading = "Queueing"))]
+    pub app_rate: Option<f64>,
     /// Every request gets UNAVAILABLE while this is set.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub outage: bool,
@@ -143,6 +170,12 @@ impl Default for Config {
             flow_control_period: Duration::from_secs(10),
             latency: Duration::ZERO,
             jitter: Duration::ZERO,
+            noise: Duration::ZERO,
+            queue: false,
+            nodes: 1,
+            split_at: Vec::new(),
+            split_after: None,
+            app_rate: None,
             outage: false,
             outage_after: Duration::ZERO,
             outage_for: Duration::ZERO,

@@ -8,12 +8,14 @@ use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use crate::bigtable::v2::RateLimitInfo;
-use crate::{Config, Fate, Stats};
+use crate::cluster::exponential;
+use crate::{Cluster, Config, Fate, Stats};
 
 pub(crate) struct Faults {
     pub(crate) config: Config,
     pub(crate) rng: fastrand::Rng,
-    started: Instant,
+    pub(crate) started: Instant,
+    pub(crate) cluster: Cluster,
     /// Writes admitted that the capacity has not yet paid for: a token bucket, upside down.
     backlog: f64,
     /// Writes offered a second, averaged over about the last second.
@@ -24,7 +26,8 @@ pub(crate) struct Faults {
 impl Faults {
     pub(crate) fn new(config: Config) -> Self {
         let (rng, now) = (fastrand::Rng::with_seed(config.seed), Instant::now());
-        Self { config, rng, started: now, backlog: 0.0, offered: 0.0, updated: now }
+        let cluster = Cluster::new(config.seed);
+        Self { config, rng, started: now, cluster, backlog: 0.0, offered: 0.0, updated: now }
     }
 
     pub(crate) fn roll(&mut self, share: fn(&Config) -> f64) -> bool {
@@ -34,6 +37,30 @@ impl Faults {
 
     pub(crate) fn up_to(&mut self, longest: fn(&Config) -> Duration) -> Duration {
         longest(&self.config).mul_f64(self.rng.f64())
+    }
+
+    /// How long a request takes, apart from any queue.
+    pub(crate) fn latency(&mut self) -> Duration {
+        let usual = self.config.latency + self.up_to(|config| config.jitter);
+        match self.config.noise {
+            Duration::ZERO => usual,
+            noise => usual + noise.mul_f64(exponential(&mut self.rng)),
+        }
+    }
+
+    /// When the nodes will have served these records of a table, if they queue.
+    pub(crate) fn queue<'k>(
+        &mut self,
+        table: &str,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> Option<Instant> {
+        let Self { config, started, cluster, .. } = self;
+        config.queue.then(|| *started + cluster.serve(config, started.elapsed(), table, keys))
+    }
+
+    /// The capacity, if it is kept by refusing.
+    fn bucket(&self) -> Option<f64> {
+        self.config.capacity.filter(|_| !self.config.queue)
     }
 
     pub(crate) fn check_outage(&self) -> Result<(), Status> {
@@ -101,7 +128,7 @@ impl Faults {
     }
 
     fn take(&mut self, count: f64) -> bool {
-        let Some(capacity) = self.config.capacity else { return true };
+        let Some(capacity) = self.bucket() else { return true };
         // An idle server takes a request of any size, or a large one could never pass.
         let room = (capacity * self.config.burst.as_secs_f64()).max(count);
         let fits = capacity > 0.0 && self.backlog + count <= room;
@@ -112,7 +139,7 @@ impl Faults {
     /// The hint that steers a Bigtable client's rate towards the capacity.
     pub(crate) fn rate_hint(&self) -> Option<RateLimitInfo> {
         let period = Some(self.config.flow_control_period).filter(|period| !period.is_zero())?;
-        let factor = (self.config.capacity? / self.offered).clamp(0.7, 1.3);
+        let factor = (self.bucket()? / self.offered).clamp(0.7, 1.3);
         Some(RateLimitInfo { period: period.try_into().ok(), factor })
     }
 }

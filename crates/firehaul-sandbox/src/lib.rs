@@ -28,6 +28,7 @@ macro_rules! require {
 
 mod bigtable;
 mod call;
+mod cluster;
 mod config;
 mod faults;
 mod firestore;
@@ -47,7 +48,9 @@ use tokio::task::JoinHandle;
 
 pub use crate::bigtable::Cell;
 pub use crate::call::{Action, Call, Fate, Message};
+pub use crate::cluster::{Cluster, Load};
 pub use crate::config::Config;
+use crate::faults::Faults;
 pub use crate::firestore::Document;
 use crate::state::Shared;
 pub use crate::state::Stats;
@@ -83,7 +86,9 @@ impl Sandbox {
     /// [`Config::history`] to zero in one call, and back in the next.
     pub fn configure(&self, change: impl FnOnce(&mut Config)) {
         let mut state = self.shared.lock();
-        change(&mut state.faults.config);
+        let Faults { cluster, config, started, .. } = &mut state.faults;
+        cluster.advance(config, started.elapsed());
+        change(config);
         state.expire_history();
     }
 
@@ -120,6 +125,12 @@ impl Sandbox {
     /// What has happened so far.
     pub fn stats(&self) -> Stats {
         self.shared.lock().stats
+    }
+
+    /// Under [`Config::queue`], how the nodes have been used since this was last called.
+    pub fn take_load(&self) -> Load {
+        let Faults { cluster, config, started, .. } = &mut self.shared.lock().faults;
+        cluster.take_load(config, started.elapsed())
     }
 
     /// The document named `projects/P/databases/D/documents/…`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
 
@@ -70,16 +70,17 @@ async fn act(
 
     shared.lock().faults.check_outage()?;
     if !call.is_probe() {
-        let latency = {
-            let faults = &mut shared.lock().faults;
-            faults.config.latency + faults.up_to(|config| config.jitter)
-        };
+        let latency = shared.lock().faults.latency();
         if !latency.is_zero() {
             sleep(latency).await;
         }
     }
 
     let writes = call.writes().is_some_and(|count| count > 0);
+    let queued = call.targets().and_then(|(table, keys)| shared.lock().faults.queue(table, keys));
+    if let Some(done) = queued.filter(|_| writes) {
+        sleep_until(done).await;
+    }
     if writes && shared.lock().faults.roll(|config| config.late) {
         let delay = shared.lock().faults.up_to(|config| config.late_by);
         let times_out = shared.lock().faults.config.late_times_out;

@@ -17,8 +17,13 @@ use crate::state::{Shared, State};
 
 pub(crate) type Replies = BoxStream<'static, Result<Bytes, Status>>;
 
-/// Finds the next record, and gives the messages that carry it.
-type NextRecord = Box<dyn FnMut(&mut State) -> Result<Option<Vec<Bytes>>, Status> + Send>;
+/// A record's key, and the messages that carry it.
+type Found = (Vec<u8>, Vec<Bytes>);
+
+type NextRecord = Box<dyn FnMut(&mut State) -> Result<Option<Found>, Status> + Send>;
+
+/// Where nodes queue, a stream takes its turn for this many records at a time.
+const RECORDS_A_TURN: u64 = 50;
 
 /// How far a paced stream may catch up after its consumer kept it waiting.
 const CATCH_UP: Duration = Duration::from_millis(20);
@@ -29,7 +34,7 @@ pub(crate) enum Reply {
     /// The answer to MutateRows, which leaves in pieces.
     Statuses(v2::MutateRowsResponse),
     /// Records that are looked up as the client takes them, after a message that carries none.
-    Records { first: Option<Bytes>, next: NextRecord },
+    Records { table: String, first: Option<Bytes>, next: NextRecord },
 }
 
 pub(crate) fn encode(message: &impl Message) -> Bytes {
@@ -55,9 +60,10 @@ impl Reply {
                 response.entries.truncate(limit as usize);
                 ready(bigtable::in_pieces(&response))
             }
-            Self::Records { first, next } => {
-                let queue = VecDeque::from_iter(first);
-                let scan = Scan { shared, next, queue, sent: 0, limit, due: Instant::now() };
+            Self::Records { table, first, next } => {
+                let (queue, found, due) =
+                    (VecDeque::from_iter(first), VecDeque::new(), Instant::now());
+                let scan = Scan { shared, table, next, found, queue, sent: 0, limit, due };
                 stream::try_unfold(scan, Scan::step).boxed()
             }
         };
@@ -67,7 +73,10 @@ impl Reply {
 
 struct Scan {
     shared: Arc<Shared>,
+    table: String,
     next: NextRecord,
+    /// The records of the current turn that have not begun to leave.
+    found: VecDeque<Found>,
     /// What is left of the current record.
     queue: VecDeque<Bytes>,
     sent: u64,
@@ -84,10 +93,13 @@ impl Scan {
             pending::<()>().await;
         }
         if self.queue.is_empty() && self.sent < self.limit {
-            let mut state = self.shared.lock();
-            let Some(messages) = (self.next)(&mut state)? else { return Ok(None) };
+            if let Some(done) = self.take_turn()? {
+                sleep_until(done).await;
+            }
+            let Some((_, messages)) = self.found.pop_front() else { return Ok(None) };
             self.queue = messages.into();
             self.sent += 1;
+            let mut state = self.shared.lock();
             state.stats.streamed += 1;
             if let Some(rate) = state.faults.config.stream_rate.filter(|rate| *rate > 0.0) {
                 let behind = self.due.elapsed().saturating_sub(CATCH_UP);
@@ -95,6 +107,20 @@ impl Scan {
             }
         }
         Ok(self.queue.pop_front().map(|message| (message, self)))
+    }
+
+    /// Looks up more records if none is left, and says when they will have been served, if that is later.
+    fn take_turn(&mut self) -> Result<Option<Instant>, Status> {
+        if !self.found.is_empty() {
+            return Ok(None);
+        }
+        let state = &mut *self.shared.lock();
+        let most = if state.faults.config.queue { RECORDS_A_TURN } else { 1 };
+        for _ in 0..most.min(self.limit - self.sent) {
+            let Some(found) = (self.next)(state)? else { break };
+            self.found.push_back(found);
+        }
+        Ok(state.faults.queue(&self.table, self.found.iter().map(|(key, _)| &key[..])))
     }
 
     /// Whether the stream falls silent here; an error if it breaks.

@@ -32,6 +32,7 @@ pub(crate) fn read_rows(
     let filter = compile(filter.unwrap_or_default())?;
     let mut left = if rows_limit == 0 { i64::MAX } else { rows_limit };
 
+    let table = table_name.clone();
     let mut next = move |state: &mut State| {
         let rows = &state.tables.get(&table_name)?.rows;
         while left > 0 {
@@ -55,12 +56,13 @@ pub(crate) fn read_rows(
             filter(&mut cells);
             if !cells.is_empty() {
                 left -= 1;
-                return Some(chunk(key, &cells, state.faults.config.chunk_size.max(1)));
+                let messages = chunk(key, &cells, state.faults.config.chunk_size.max(1));
+                return Some((key.clone(), messages));
             }
         }
         None
     };
-    Ok(Reply::Records { first: None, next: Box::new(move |state| Ok(next(state))) })
+    Ok(Reply::Records { table, first: None, next: Box::new(move |state| Ok(next(state))) })
 }
 
 pub(crate) fn sample_row_keys(state: &State, table: &str) -> Result<Reply, Status> {

@@ -25,6 +25,10 @@ pub(crate) fn create_table(
     if state.tables.contains_key(&name) {
         return Err(Status::already_exists(format!("the table already exists: {name}")));
     }
+    if !request.initial_splits.is_empty() {
+        let splits = request.initial_splits.into_iter().map(|split| split.key);
+        state.faults.cluster.create(&name, splits);
+    }
     state.tables.insert(
         name.clone(),
         Table { families, has_micros: granularity == MICROS, ..Table::default() },

@@ -39,13 +39,11 @@ pub(crate) fn batch_get(
             Some(document) => Answer::Found(projection.apply(document)),
             None => Answer::Missing(path.to_string()),
         });
-        Ok(Some(vec![encode(&v1::BatchGetDocumentsResponse {
-            result,
-            read_time: Some(read_time.reported),
-            ..Default::default()
-        })]))
+        let read_time = Some(read_time.reported);
+        let answer = v1::BatchGetDocumentsResponse { result, read_time, ..Default::default() };
+        Ok(Some((super::key_of(&path.to_string()).into(), vec![encode(&answer)])))
     };
-    Ok(Reply::Records { first: None, next: Box::new(next) })
+    Ok(Reply::Records { table: request.database, first: None, next: Box::new(next) })
 }
 
 pub(crate) fn list_documents(

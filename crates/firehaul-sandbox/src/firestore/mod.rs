@@ -30,3 +30,8 @@ fn timestamp(micros: i64) -> Timestamp {
 fn value(kind: v1::value::ValueType) -> v1::Value {
     v1::Value { value_type: Some(kind) }
 }
+
+/// A document's path from the root, by which it is found on a node.
+pub(crate) fn key_of(name: &str) -> &[u8] {
+    name.splitn(6, '/').nth(5).unwrap_or_default().as_bytes()
+}

@@ -12,7 +12,7 @@ use super::v1::run_query_request::ConsistencySelector;
 use super::v1::structured_query::field_filter::Operator;
 use super::v1::value::ValueType;
 use super::v1::{self, Cursor, Document, RunQueryResponse, StructuredQuery, Value};
-use super::{list, value};
+use super::{key_of, list, value};
 use crate::call::unserved;
 use crate::state::State;
 use crate::stream::{Reply, encode};
@@ -44,10 +44,17 @@ pub(crate) fn run_query(state: &mut State, request: v1::RunQueryRequest) -> Resu
         let documents = time.view(state)?;
         let Some(document) = results.pop(documents).filter(|_| left > 0) else { return Ok(None) };
         left -= 1;
-        let document = Some(projection.apply(document));
-        Ok(Some(vec![encode(&RunQueryResponse { document, read_time, ..Default::default() })]))
+        let (key, document) = (key_of(&document.name).into(), Some(projection.apply(document)));
+        Ok(Some((
+            key,
+            vec![encode(&RunQueryResponse { document, read_time, ..Default::default() })],
+        )))
     };
-    Ok(Reply::Records { first, next: Box::new(next) })
+    Ok(Reply::Records {
+        table: Path::parse(&request.parent)?.database,
+        first,
+        next: Box::new(next),
+    })
 }
 
 pub(crate) fn partition_query(

@@ -6,4 +6,5 @@ mod firestore_history;
 mod firestore_queries;
 mod firestore_read;
 mod firestore_write;
+mod queues;
 mod support;
