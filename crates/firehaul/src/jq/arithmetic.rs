@@ -8,6 +8,7 @@ use jaq_core::{Error, ValR};
 use jaq_json::{Map, Val as Json};
 use jaq_std::ValT as _;
 
+use super::json::{self, Abridged};
 use super::typed::is_typed;
 use super::value::{self, MAX_TEXT_BYTES, Val, wrap_error};
 use super::{compare, guard};
@@ -65,6 +66,16 @@ impl Mul for Val {
     fn mul(self, right: Self) -> ValR<Self> {
         if is_typed(self.json()) || is_typed(right.json()) {
             return Err(Error::math(self, Math::Mul, right));
+        }
+        // It would repeat the text, and make "55" of "5" * 2. Zeros are repeated on purpose, as padding.
+        if let (text, Json::Num(_)) | (Json::Num(_), text) = (self.json(), right.json())
+            && compare::is_numeric_text(text)
+            && json::as_text(text) != Some("0")
+        {
+            guard::abort(format_args!(
+                "cannot multiply the text {}; first make it a number with tonumber",
+                Abridged(text)
+            ));
         }
         if repeats_too_often(&self, &right) || repeats_too_often(&right, &self) {
             value::too_large();

@@ -55,7 +55,24 @@ pub(super) fn test_order(left: &Json, right: &Json, holds: fn(Ordering) -> bool)
             Abridged(other)
         ));
     }
+    // Any text comes after any number, so `.n > 5` would hold for the cell "1".
+    if let (text @ Json::TStr(_), number @ Json::Num(_))
+    | (number @ Json::Num(_), text @ Json::TStr(_)) = (left, right)
+        && is_numeric_text(text)
+    {
+        guard::abort(format_args!(
+            "cannot tell whether the text {} comes before the number {}; first make it a number with tonumber",
+            Abridged(text),
+            Abridged(number)
+        ));
+    }
     answer
+}
+
+pub(super) fn is_numeric_text(value: &Json) -> bool {
+    json::as_text(value)
+        .and_then(|text| text.trim().parse::<f64>().ok())
+        .is_some_and(f64::is_finite)
 }
 
 pub(super) fn equal(left: &Json, right: &Json) -> bool {
@@ -80,8 +97,9 @@ pub(super) fn equal(left: &Json, right: &Json) -> bool {
 
 /// `.cf.status != "done"` would hold for every row, since a column is a list of versions.
 fn check_not_versions(left: &Json, right: &Json) {
-    let ((Json::Arr(items), value) | (value, Json::Arr(items))) = (left, right) else { return };
-    if let (Some(Json::Obj(first)), Json::TStr(_) | Json::Num(_)) = (items.first(), value)
+    let ((versions @ (Json::Arr(_) | Json::Obj(_)), value) | (value, versions)) = (left, right);
+    let first = if let Json::Arr(items) = versions { items.first() } else { Some(versions) };
+    if let (Some(Json::Obj(first)), Json::TStr(_) | Json::Num(_) | Json::Bool(_)) = (first, value)
         && first.keys().map(json::as_text).eq([Some("value"), Some("timestamp")])
     {
         guard::abort(format_args!(

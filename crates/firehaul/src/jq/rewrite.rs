@@ -37,8 +37,6 @@ fn term(this: &mut Term<&str>, level: usize) -> Result<(), TooDeep> {
                 Assign | Update | UpdateMath(_) | UpdateAlt => {
                     **left = Term::Call(PATHS_OF, vec![mem::take(left)]);
                 }
-                // Beside a number, jaq's operator gives the same answer and is faster than a call.
-                BinaryOp::Cmp(_) if matches!(**right, Term::Num(_)) => {}
                 BinaryOp::Cmp(order @ (Cmp::Lt | Cmp::Le | Cmp::Gt | Cmp::Ge)) => {
                     *this = Term::Call(order.as_str(), vec![mem::take(left), mem::take(right)]);
                 }

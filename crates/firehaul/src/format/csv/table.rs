@@ -148,6 +148,8 @@ impl Table {
                 }
             }
             kind if hinted.is_some() || apparent() == kind => kind,
+            // Text such as 02134 would lose its spelling as a number.
+            Type::Int | Type::Double if apparent() == Type::String => Type::String,
             kind => {
                 let fits =
                     self.push(column, kind, cell.trim_ascii(), &mut Record::new(), json).is_ok();
