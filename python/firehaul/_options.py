@@ -44,6 +44,8 @@ class QosOptions(TypedDict, total=False):
 
     ordering: Literal["per-key", "none"] | None
     rate: float | None
+    max_added_latency: Duration | None
+    """Or `"off"`."""
     max_parallelism: int | None
     ramp_up: bool | None
     request_timeout: Duration | None
@@ -132,10 +134,13 @@ class _Files(FormatOptions, total=False):
 class _Resuming(TypedDict, total=False):
     checkpoint: File | None
     resume: bool | None
+    max_reads: int | None
 
 
 class _Writing(_Resuming, total=False):
     dead_letter: File | None
+    max_failures: int | str | None
+    """A count, or a share such as `"1%"`."""
     overwrite: bool | None
 
 
@@ -261,7 +266,7 @@ class Keywords:
 
     def job_options(self) -> dict[str, Any]:
         options = self._group(
-            _Writing, dead_letter=os.fspath, checkpoint=lambda path: {"file": os.fspath(path)}
+            _Writing, dead_letter=os.fspath, max_failures=str, checkpoint=lambda path: {"file": os.fspath(path)}
         )
         return {"qos": self.qos(), "checkpoint": "state_folder"} | options
 

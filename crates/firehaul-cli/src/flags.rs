@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use firehaul::job::{Checkpointing, FileSource, FileTarget, Job, Location, Options, StoreSource};
+use firehaul::job::{
+    Checkpointing, FileSource, FileTarget, Job, Location, MaxFailures, Options, StoreSource,
+};
 use firehaul::{
     Database, Error, FormatOptions, OptionRef, QosBuilder, Selection, Settings, Snapshot,
     Suggestion,
@@ -126,6 +128,9 @@ pub(crate) struct JobFlags {
     /// Replace an existing output or dead-letter file
     #[arg(long)]
     overwrite: bool,
+    /// Stop, so that you can resume, before Firestore would bill this run for more reads
+    #[arg(long, value_name = "N")]
+    max_reads: Option<u64>,
     /// Print the summary as JSON on standard output
     #[arg(long)]
     pub(crate) json: bool,
@@ -150,6 +155,7 @@ impl JobFlags {
         options.checkpoint =
             self.checkpoint.clone().map_or(Checkpointing::StateFolder, Checkpointing::File);
         options.resume = self.resume;
+        options.max_reads = self.max_reads;
         options
     }
 
@@ -181,6 +187,9 @@ pub(crate) struct WriteFlags {
     /// Put records that fail or are in doubt here, and go on
     #[arg(long, value_name = "FILE", help_heading = "Job")]
     pub(crate) dead_letter: Option<PathBuf>,
+    /// Stop, so that you can resume, once this run has more dead letters than this count or share
+    #[arg(long, value_name = "N|N%", help_heading = "Job")]
+    pub(crate) max_failures: Option<MaxFailures>,
     #[command(flatten)]
     pub(crate) job: JobFlags,
 }

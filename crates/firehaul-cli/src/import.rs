@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use firehaul::job::{self, Job, Location, StoreTarget};
-use firehaul::{Error, Filter, FormatOptions, Op, Rules, Settings};
+use firehaul::{Error, Filter, FormatOptions, Rules, Settings};
 
 use crate::ends::{is_address, misfit};
 use crate::flags::StoreWriteFlags;
@@ -44,11 +44,7 @@ pub(crate) struct Import {
 
 impl Import {
     pub(crate) async fn run(self) -> Exit {
-        let mut run = Run::new();
-        if self.rules.op == Op::Delete {
-            run.verb = if self.flags.rehearse { "to delete" } else { "deleted" };
-        }
-        run.job(self.job(), &self.flags.write).await
+        Run::new().job(self.job(), &self.flags.write).await
     }
 
     fn job(&self) -> Result<Job, Error> {

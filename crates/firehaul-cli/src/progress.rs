@@ -68,6 +68,8 @@ fn describe(progress: &Progress, verb: &str, meter: &mut Meter) -> (String, Opti
     {
         parts.push(format!("ETA {}", rounded(left.max(Duration::from_secs(1)))));
     }
+    let added = progress.added_latency.map(|added| added.as_millis()).filter(|&millis| millis > 0);
+    parts.extend(added.map(|millis| format!("adding {millis} ms")));
     parts.extend(progress.limit.map(|limit| format!("limited by {limit}")));
     (parts.join(", "), total.map(|total| (done, total)))
 }

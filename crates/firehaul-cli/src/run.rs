@@ -44,13 +44,13 @@ impl Run {
 
     /// Runs a job while showing its progress, and then says how it ended.
     pub(crate) async fn job(mut self, job: Result<Job, Error>, flags: &WriteFlags) -> Exit {
-        let WriteFlags { dead_letter, job: flags } = flags;
+        let WriteFlags { dead_letter, max_failures, job: flags } = flags;
         let (job, report) = match (job, self.observe(flags).await) {
             (Ok(job), Ok(report)) => (job, report),
             (Err(error), _) | (_, Err(error)) => return self.explain(&error),
         };
         let mut options = flags.options();
-        options.dead_letter = dead_letter.clone();
+        (options.dead_letter, options.max_failures) = (dead_letter.clone(), *max_failures);
         if dead_letter.is_some() {
             self.monitor = self.monitor.on_failure(self.console.failure_listener(&job));
         }
@@ -96,7 +96,11 @@ impl Run {
         }
         // A job that stopped at its very start needs a mended command, which could not resume it.
         let has_begun = summary.written + summary.in_doubt + summary.skipped > 0;
-        if has_begun || has_letters || !matches!(exit, Exit::Stopped) {
+        if has_begun
+            || has_letters
+            || matches!(result, Err(Error::LimitReached(_)))
+            || !matches!(exit, Exit::Stopped)
+        {
             self.say_how_to_go_on(flags, needs_dead_letter);
         }
         if flags.json {

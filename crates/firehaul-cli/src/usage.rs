@@ -9,16 +9,32 @@ use firehaul::QosBuilder;
 use crate::Cli;
 
 /// `-h` leaves out these flags, and those under these headings that are not `COMMON`.
-const RARE: &[&str] =
-    &["checkpoint", "metrics-addr", "storage-endpoint", "endpoint", "log", "rebase"];
-const RARE_HEADINGS: &[&str] =
-    &["Quality of service", "CSV and TSV", "Each side", "When converting", "Write faults", "Reads"];
+const RARE: &[&str] = &[
+    "checkpoint",
+    "metrics-addr",
+    "storage-endpoint",
+    "endpoint",
+    "log",
+    "rebase",
+    "max-reads",
+    "max-failures",
+];
+const RARE_HEADINGS: &[&str] = &[
+    "Quality of service",
+    "CSV and TSV",
+    "Each side",
+    "When converting",
+    "Write faults",
+    "Reads",
+    "Queueing",
+];
 const COMMON: &[&str] = &[
     "rate",
     "max-parallelism",
     "ramp-up",
     "types",
     "null",
+    "queue",
     "refused",
     "lost",
     "cut",
@@ -63,6 +79,7 @@ fn show(command: &str, flag: Arg) -> Arg {
     let is_idle = match (command, name) {
         ("update", "select" | "at" | "latest") | ("delete", "select" | "latest") => true,
         ("copy" | "update" | "delete", "storage-endpoint") | ("verify", "overwrite") => true,
+        ("import", "max-reads") => true,
         ("export" | "verify" | "ls" | "get", _) => {
             flag.get_help_heading() == Some("Quality of service")
                 && !QosBuilder::FOR_READS.contains(&flag.get_id().as_str())

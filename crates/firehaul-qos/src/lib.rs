@@ -22,6 +22,6 @@ mod write;
 pub use engine::{BatchId, Engine};
 pub use options::{OrderingMode, Profile, Qos, QosBuilder, QosError};
 pub use pacer::Pacer;
-pub use read::{ReadFailure, ReadThrottle, Retry};
+pub use read::{ReadFailure, ReadThrottle, ReadWait, Retry};
 pub use status::{Diagnostics, EngineStatus, Limit};
 pub use write::{Halt, Outcome, RateHint, Reply, Safety, Verdict, Verdicts, Write};

@@ -29,6 +29,8 @@ pub struct EngineStatus {
     pub ramp_up_budget: Option<f64>,
     /// The smoothed time from request to reply.
     pub latency: Duration,
+    /// How much of that is spent in a queue, unless `max_added_latency` is off.
+    pub added_latency: Option<Duration>,
     /// What holds the job back right now.
     pub limit: Limit,
     /// Present only with `report_diagnostic_metrics`.

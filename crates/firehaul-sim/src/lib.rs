@@ -7,6 +7,7 @@ pub mod beam;
 mod clock;
 mod firehaul;
 mod plot;
+mod reader;
 mod scenario;
 mod score;
 mod service;

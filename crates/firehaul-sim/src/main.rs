@@ -90,5 +90,11 @@ fn cell(score: &Score) -> Result<String, std::fmt::Error> {
     if let Some(refused) = score.live_refused {
         write!(cell, ", app refused {refused:.2}%")?;
     }
+    if let Some(wait) = score.wait {
+        write!(cell, ", app waits {wait:.0} ms")?;
+    }
+    if let Some(seconds) = score.calm {
+        write!(cell, ", calm in {seconds:.0} s")?;
+    }
     Ok(cell)
 }

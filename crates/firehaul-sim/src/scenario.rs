@@ -25,6 +25,15 @@ pub(crate) enum Overload {
     Queue,
 }
 
+/// What the workers do. A copy reads and writes the same nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Job {
+    Import,
+    Export,
+    Copy,
+}
+
 /// Some keys get a share of the writes, and each takes only so many entries a second.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,6 +63,15 @@ pub struct Scenario {
     pub(crate) latency_per_write: f64,
     /// The sigma of a log-normal factor on latency.
     pub(crate) noise: f64,
+    /// Further latency: up to the first, and exponential with the second as its mean.
+    pub(crate) jitter: f64,
+    pub(crate) tail: f64,
+    /// When `latency` changes for a reason other than load, and to what.
+    pub(crate) step: Option<[f64; 2]>,
+    /// How many nodes share the capacity of a queue. Each starts with an equal range of keys, unless there is a
+    /// `split_after`: then one has them all, and a range splits when it has had so much work.
+    pub(crate) nodes: usize,
+    pub(crate) split_after: Option<f64>,
     /// When capacity is a tenth.
     pub(crate) drop: Option<Span>,
     /// When every request fails unanswered.
@@ -71,7 +89,12 @@ pub struct Scenario {
     pub(crate) advised: Option<f64>,
     /// The rate of an application that shares the capacity, and never slows down.
     pub(crate) live_rate: f64,
+    /// When that triples.
+    pub(crate) surge: Option<Span>,
 
+    pub(crate) job: Job,
+    /// Keys come in order, from this many places in a sorted input at once.
+    pub(crate) lanes: Option<u64>,
     pub(crate) workers: usize,
     /// The time between the workers' starts.
     pub(crate) stagger: f64,
@@ -80,8 +103,8 @@ pub struct Scenario {
     pub(crate) writes: Option<u64>,
     /// Use Bigtable's backoff and batch sizes, and merge a row's writes.
     pub(crate) bigtable: bool,
-    /// Requests in flight for each worker, on both sides.
-    pub(crate) parallelism: usize,
+    /// Requests in flight for each worker, on both sides. 0 is firehaul's default, and 16 for Beam.
+    parallelism: usize,
     pub(crate) deadline: f64,
     /// Further options of firehaul's. Ramp-up is off unless they turn it on.
     options: QosBuilder,
@@ -103,6 +126,11 @@ impl Default for Scenario {
             latency: 0.05,
             latency_per_write: 0.001,
             noise: 0.2,
+            jitter: 0.0,
+            tail: 0.0,
+            step: None,
+            nodes: 1,
+            split_after: None,
             drop: None,
             outage: None,
             blackout: None,
@@ -113,6 +141,9 @@ impl Default for Scenario {
             hot_keys: None,
             advised: None,
             live_rate: 0.0,
+            surge: None,
+            job: Job::Import,
+            lanes: None,
             workers: 1,
             stagger: 0.0,
             source_rate: None,
@@ -127,19 +158,24 @@ impl Default for Scenario {
 }
 
 impl Scenario {
-    /// Reads every `[[scenario]]` of a TOML document.
+    /// Reads every `[[scenario]]` of a TOML document. Each has the fields of `[common]` that it does not set.
     pub fn parse_all(text: &str) -> anyhow::Result<Vec<Self>> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct File {
-            scenario: Vec<Scenario>,
+            #[serde(default)]
+            common: toml::Table,
+            scenario: Vec<toml::Table>,
         }
-        Ok(toml::from_str::<File>(text)?.scenario)
+        let File { common, scenario } = toml::from_str(text)?;
+        let whole =
+            |own| Ok(toml::Table::from_iter(common.clone().into_iter().chain(own)).try_into()?);
+        scenario.into_iter().map(whole).collect()
     }
 
     /// Whether Beam's model, which counts writes and knows no keys, can play it.
     pub fn suits_beam(&self) -> bool {
-        self.hot_keys.is_none()
+        self.hot_keys.is_none() && self.job == Job::Import && self.nodes == 1
     }
 
     /// Each expectation that `score` does not meet, in words. No write may ever be given up.
@@ -155,14 +191,31 @@ impl Scenario {
         missed.collect()
     }
 
-    pub(crate) fn qos(&self) -> Result<Qos, QosError> {
+    pub(crate) fn threads(&self) -> usize {
+        if self.parallelism == 0 { 16 } else { self.parallelism }
+    }
+
+    /// The options for writes, and for reads.
+    pub(crate) fn qos(&self) -> Result<[Qos; 2], QosError> {
         let mut profile = Profile { ramp_up: false, ..Profile::default() };
         if self.bigtable {
-            profile.initial_backoff = Duration::from_millis(100);
+            (profile.initial_backoff, profile.max_parallelism) = (Duration::from_millis(100), 16);
             (profile.batch_initial_count, profile.batch_max_count) = (100, 1000);
         }
-        let options = self.options.clone().max_parallelism(self.parallelism);
-        options.request_timeout(Duration::from_secs_f64(self.deadline)).build(&profile)
+        let mut options =
+            self.options.clone().request_timeout(Duration::from_secs_f64(self.deadline));
+        if self.parallelism > 0 {
+            options = options.max_parallelism(self.parallelism);
+        }
+        Ok([options.build(&profile)?, options.build_for_reads(&profile)?])
+    }
+
+    pub(crate) fn latency_at(&self, now: f64) -> f64 {
+        self.step.filter(|&[at, _]| now >= at).map_or(self.latency, |[_, latency]| latency)
+    }
+
+    pub(crate) fn live_rate_at(&self, now: f64) -> f64 {
+        self.live_rate * if within(self.surge, now) { 3.0 } else { 1.0 }
     }
 
     pub(crate) fn capacity_at(&self, now: f64) -> f64 {
@@ -177,7 +230,7 @@ impl Scenario {
 
     /// The most that a perfect writer could get through at that time.
     pub(crate) fn attainable_at(&self, now: f64) -> f64 {
-        let spare = (self.capacity_at(now) - self.live_rate).max(0.0);
+        let spare = (self.capacity_at(now) - self.live_rate_at(now)).max(0.0);
         [self.advised, self.source_rate].into_iter().flatten().fold(spare, f64::min)
     }
 }

@@ -1,11 +1,17 @@
 //! How well a run went.
 
+use firehaul_sandbox::Load;
+
 use crate::Scenario;
+use crate::service::Live;
+
+/// The milliseconds of waiting within which the application counts as calm.
+const CALM: f64 = 50.0;
 
 /// The figures of one run, or their mean over several.
 #[derive(Clone, Debug)]
 pub struct Score {
-    /// Writes applied, in percent of what was attainable. A job that ends counts until it ends.
+    /// Records written or read, in percent of what was attainable. A job that ends counts until it ends.
     pub goodput: f64,
     /// Writes sent and not applied, for whatever reason, in percent of those sent.
     pub refused: f64,
@@ -17,6 +23,10 @@ pub struct Score {
     pub fairness: Option<f64>,
     /// The live application's writes that were refused, in percent.
     pub live_refused: Option<f64>,
+    /// Its wait in a queue at the 99th percentile, in milliseconds.
+    pub wait: Option<f64>,
+    /// Seconds from the start of its surge until five begin in each of which that is at most 50.
+    pub calm: Option<f64>,
     /// Writes applied in each second (of the first run, in a mean).
     pub by_second: Vec<u64>,
 }
@@ -31,6 +41,8 @@ impl Score {
             "recovery" => self.recovery,
             "fairness" => self.fairness,
             "live_refused" => self.live_refused,
+            "wait" => self.wait,
+            "calm" => self.calm,
             _ => None,
         }
     }
@@ -47,6 +59,8 @@ impl Score {
             recovery: mean(|score| score.recovery),
             fairness: mean(|score| score.fairness),
             live_refused: mean(|score| score.live_refused),
+            wait: mean(|score| score.wait),
+            calm: mean(|score| score.calm),
             by_second: scores[0].by_second.clone(),
         }
     }
@@ -85,27 +99,39 @@ impl<'a> Sheet<'a> {
         self.scenario.writes.is_some_and(|writes| self.applied + self.given_up >= writes)
     }
 
-    pub(crate) fn score(self, now: f64, live_refused: Option<f64>) -> Score {
+    pub(crate) fn score(self, now: f64, Live { refused, loads }: Live) -> Score {
         let scenario = self.scenario;
         let end = if self.is_job_done() { now } else { scenario.seconds as f64 };
         let in_second = |second: usize| {
             scenario.attainable_at(second as f64) * (end - second as f64).clamp(0.0, 1.0)
         };
         // The service starts with its burst saved up, which matters to a short job.
-        let saved =
-            if scenario.writes.is_some() { scenario.capacity * scenario.burst } else { 0.0 };
+        let saved = if scenario.writes.is_some() && loads.is_empty() {
+            scenario.capacity * scenario.burst
+        } else {
+            0.0
+        };
         let attainable = saved + (0..scenario.seconds).map(in_second).sum::<f64>();
         let shares = self.by_worker.iter().map(|&share| share as f64);
         let squares: f64 = shares.clone().map(|share| share * share).sum();
+        let mut whole = Load::default();
+        loads.iter().for_each(|load| whole.add(load));
+        let wait = |load: &Load| load.wait(0.99).map(|wait| wait.as_secs_f64() * 1000.0);
+        let calm = |[from, _]: [f64; 2]| {
+            let is_calm = |span: &[Load]| span.iter().all(|load| wait(load) <= Some(CALM));
+            loads[from as usize..].windows(5).position(is_calm).map_or(f64::INFINITY, |s| s as f64)
+        };
         Score {
             goodput: 100.0 * self.applied as f64 / attainable,
             refused: 100.0 * (1.0 - self.applied as f64 / self.answered as f64),
             given_up: self.given_up as f64,
-            recovery: (scenario.drop.or(scenario.outage).or(scenario.blackout))
+            recovery: (scenario.drop.or(scenario.outage).or(scenario.blackout).or(scenario.surge))
                 .map(|[_, until]| self.recovery(until as usize)),
             fairness: (scenario.workers > 1 && squares > 0.0)
                 .then(|| shares.sum::<f64>().powi(2) / (scenario.workers as f64 * squares)),
-            live_refused: live_refused.map(|share| 100.0 * share),
+            live_refused: refused.map(|share| 100.0 * share),
+            wait: wait(&whole),
+            calm: scenario.surge.filter(|_| !loads.is_empty()).map(calm),
             by_second: self.by_second,
         }
     }

@@ -110,6 +110,11 @@ pub(crate) fn has_app_profiles(address: &Address) -> bool {
     matches!(address, Address::Bigtable { .. })
 }
 
+/// Whether the store at this address charges for each read.
+pub(crate) fn bills_reads(address: &Address) -> bool {
+    matches!(address, Address::Firestore { .. })
+}
+
 impl From<Firestore> for Database {
     fn from(store: Firestore) -> Self {
         Self::Firestore(store)

@@ -91,11 +91,18 @@ impl Page<'_> {
             HumanCount(metrics.refusals),
             HumanCount(metrics.retryable_failures - metrics.refusals),
         );
-        let latency = format!(
+        let mut latency = format!(
             "Mean milliseconds to an answer. {}: {}.",
             counted(metrics.request_micros.count, "request"),
             spread(metrics.request_micros)
         );
+        let added = Vec::from_iter(spans.iter().filter_map(|span| span.added_latency));
+        if !added.is_empty() {
+            let mean = number(added.iter().sum::<f64>() / added.len() as f64);
+            latency += &format!(
+                " The job <b class=added>added</b> about {mean} ms, which requests spent in a queue."
+            );
+        }
         let limits = shares(spans, seconds);
         let limit = match limits.first() {
             Some(&(Some(limit), share)) => {
@@ -117,7 +124,7 @@ impl Page<'_> {
             ("Throughput", throughput, lines(spans, "/s", &[("finished", |span| Some(span.throughput))])),
             ("Binding limit", limit, lanes(spans, &limits)),
             ("Refusals", refusals, setbacks),
-            ("Latency", latency, lines(spans, " ms", &[("latency", |span| span.latency)])),
+            ("Latency", latency, lines(spans, " ms", &[("latency", |span| span.latency), ("added", |span| span.added_latency)])),
         ]
         .into_iter()
         // A job between files asks no store, so it has only a throughput.

@@ -18,6 +18,9 @@ struct Mark {
     other_failures: u64,
     replies: u64,
     reply_micros: u64,
+    /// For how long the added latency was known, and its integral over that time.
+    watched_millis: u64,
+    added_micros: u64,
     limited: HashMap<Option<Limit>, f64>,
 }
 
@@ -30,6 +33,8 @@ pub(super) struct Span {
     pub(super) other_failures: f64,
     /// The mean in milliseconds, if anything was answered.
     pub(super) latency: Option<f64>,
+    /// How much of that was spent in a queue, if that is watched.
+    pub(super) added_latency: Option<f64>,
     /// The seconds for which each limit was binding.
     pub(super) limited: HashMap<Option<Limit>, f64>,
 }
@@ -53,6 +58,7 @@ impl Timeline {
         let (Progress { summary, metrics, .. }, time) = (progress, time.as_secs_f64());
         let mut limited = std::mem::take(&mut self.latest.limited);
         *limited.entry(progress.limit).or_default() += time - self.latest.time;
+        let watched = progress.added_latency.map_or(0.0, |_| time - self.latest.time);
         self.latest = Mark {
             time,
             done: (summary.written + summary.failed + summary.in_doubt)
@@ -61,6 +67,9 @@ impl Timeline {
             other_failures: metrics.retryable_failures - metrics.refusals,
             replies: metrics.request_micros.count,
             reply_micros: metrics.request_micros.sum,
+            watched_millis: self.latest.watched_millis + (watched * 1e3) as u64,
+            added_micros: self.latest.added_micros
+                + progress.added_latency.unwrap_or_default().mul_f64(watched).as_micros() as u64,
             limited,
         };
         self.samples += 1;
@@ -84,6 +93,7 @@ impl Timeline {
 fn span(from: &Mark, to: &Mark) -> Span {
     let gain = |total: fn(&Mark) -> u64| total(to).saturating_sub(total(from)) as f64;
     let (seconds, replies) = ((to.time - from.time).max(1e-6), gain(|mark| mark.replies));
+    let watched = gain(|mark| mark.watched_millis);
     let since = |limit| from.limited.get(limit).unwrap_or(&0.0);
     Span {
         start: from.time,
@@ -92,6 +102,7 @@ fn span(from: &Mark, to: &Mark) -> Span {
         refusals: gain(|mark| mark.refusals) / seconds,
         other_failures: gain(|mark| mark.other_failures) / seconds,
         latency: (replies > 0.0).then(|| gain(|mark| mark.reply_micros) / replies / 1000.0),
+        added_latency: (watched > 0.0).then(|| gain(|mark| mark.added_micros) / watched),
         limited: to.limited.iter().map(|(limit, total)| (*limit, total - since(limit))).collect(),
     }
 }

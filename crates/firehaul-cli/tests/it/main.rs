@@ -31,6 +31,8 @@ mod mistakes;
 #[cfg(unix)]
 mod monitoring;
 #[cfg(unix)]
+mod neighbour;
+#[cfg(unix)]
 mod process;
 #[cfg(unix)]
 mod resume;

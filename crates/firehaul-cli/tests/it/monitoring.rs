@@ -1,6 +1,6 @@
 //! Metrics, logs and the report.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
 
 use firehaul_sandbox::{Action, Fate};
@@ -8,6 +8,13 @@ use tonic::Status;
 
 use crate::stopping::signal;
 use crate::support::{Scene, USERS, eventually, finish, record, records, run, wait_for_line};
+
+/// The metrics of the job that announced them with this line.
+pub(crate) fn scrape(announcement: &str) -> String {
+    let mut stream = TcpStream::connect(announcement.split('/').nth(2).unwrap()).unwrap();
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    std::io::read_to_string(stream).unwrap()
+}
 
 #[test]
 fn prometheus_is_served_while_the_job_runs() {
@@ -19,10 +26,7 @@ fn prometheus_is_served_while_the_job_runs() {
     child.stdin.as_ref().unwrap().write_all(records(USERS, 3).as_bytes()).unwrap();
     let mut page = String::new();
     eventually(|| {
-        let mut stream = TcpStream::connect(address).unwrap();
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-        page.clear();
-        stream.read_to_string(&mut page).unwrap();
+        page = scrape(&line);
         page.contains("firehaul_records_total{store=\"firestore\",direction=\"write\"} 3\n")
     });
     assert!(

@@ -14,6 +14,8 @@ pub(crate) struct Breaker {
     /// The first request started after the last silence, until it or a later one is answered.
     doubted_from: Option<u64>,
     strikes: u32,
+    /// As strikes, but an answered probe does not clear them.
+    silences: u32,
     pauses: u32,
     paused_until: Option<Instant>,
 }
@@ -38,7 +40,7 @@ impl Breaker {
     /// Real work got through, which an answered probe does not prove.
     pub(crate) fn on_work_done(&mut self) {
         if !self.is_wary() {
-            self.pauses = 0;
+            (self.silences, self.pauses) = (0, 0);
         }
     }
 
@@ -46,7 +48,10 @@ impl Breaker {
         let is_news = self.doubted_from.is_none_or(|first| request >= first);
         self.doubted_from = Some(self.started + 1);
         self.strikes = self.strikes.saturating_add(1);
-        if (self.is_open() || self.pauses > 0) && (is_news || self.paused_until.is_none()) {
+        self.silences = self.silences.saturating_add(1);
+        if (self.is_open() || self.pauses > 0 || self.silences >= STRIKES)
+            && (is_news || self.paused_until.is_none())
+        {
             self.strikes = self.strikes.max(STRIKES);
             self.pause(now, backoff);
         }

@@ -1,12 +1,15 @@
 //! How much may be sent, and when. Knows counts and times, and nothing of keys or retries.
 //!
 //! A service shows overload by refusing, by queueing, by advising or by falling silent, and there
-//! is one small controller for each: [`Throttle`], [`Window`], [`FlowControl`] and [`Breaker`].
+//! is one small controller for each: [`Throttle`], [`Headroom`], [`FlowControl`] and [`Breaker`].
+//! A [`Window`] keeps requests within `batch_target_latency` and their deadline.
 
 mod background;
 mod breaker;
 mod counts;
+mod delay;
 mod flow;
+mod headroom;
 mod meter;
 mod ramp_up;
 mod samples;
@@ -17,6 +20,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use breaker::Breaker;
 use flow::FlowControl;
+pub(crate) use headroom::{Headroom, READ_SIZE, Sent};
 pub(crate) use ramp_up::RampUp;
 use samples::{Sample, Samples};
 pub(crate) use throttle::Throttle;
@@ -49,6 +53,7 @@ pub(crate) struct Ticket {
     pub(crate) sent: Instant,
     entries: usize,
     filled_window: bool,
+    headroom: Option<Sent>,
 }
 
 /// A reply, reduced to what it says about the service.
@@ -71,6 +76,7 @@ pub(crate) struct Controller {
     throttle: Throttle,
     flow: FlowControl,
     window: Window,
+    headroom: Option<Headroom>,
     breaker: Breaker,
     pacer: Pacer,
     samples: Samples,
@@ -87,6 +93,9 @@ impl Controller {
             throttle: Throttle::new(qos.overload_ratio(), now),
             flow: FlowControl::default(),
             window: Window::new(&qos, now),
+            headroom: qos
+                .max_added_latency()
+                .map(|most| Headroom::new(most, qos.batch_initial_count(), headroom::WRITE_SIZE)),
             breaker: Breaker::default(),
             pacer: Pacer::new(0.0),
             samples: Samples::new(&qos),
@@ -118,11 +127,16 @@ impl Controller {
             return wait(Limit::Parallelism, None);
         }
         let entries = self.batch_size(now);
-        if self.entries > 0 && self.entries + entries > self.window.entries() {
+        // Until the first reply, a request that is slow to come back holds up only as much as a full one.
+        let needed = if self.headroom.is_some() && self.latency.is_none() { 1 } else { entries };
+        if self.entries > 0 && self.entries + needed > self.window() {
             return wait(Limit::Latency, None);
         }
         if let (Some((_, limit)), Some(until)) = (self.pace(), self.pacer.busy_until(now)) {
             return wait(limit, Some(until));
+        }
+        if let Some(until) = self.headroom.as_ref().and_then(|headroom| headroom.busy_until(now)) {
+            return wait(Limit::Latency, Some(until));
         }
         Ok(match is_trial {
             true => Permit::Batch { entries: 1, writes: 1 },
@@ -144,11 +158,13 @@ impl Controller {
         self.pacer.set_rate(self.pace().map(|(rate, _)| rate));
         self.pacer.reserve(now, writes as u64);
         if let Some(ramp_up) = &mut self.ramp_up {
-            ramp_up.on_sent(writes);
+            ramp_up.on_sent(writes as u64);
         }
         // A window that trims the batch binds as much as one that holds it back.
         let filled_window = self.entries.max(entries * window::BATCHES) * 2 > self.window.entries();
-        Ticket { number: self.breaker.on_start(), sent: now, entries, filled_window }
+        let headroom =
+            self.headroom.as_mut().map(|headroom| headroom.on_sent(now, entries, self.entries));
+        Ticket { number: self.breaker.on_start(), sent: now, entries, filled_window, headroom }
     }
 
     pub(crate) fn on_reply(
@@ -197,12 +213,37 @@ impl Controller {
                 ticket.filled_window,
             );
             self.flow.on_answer(now, summary.hint, self.throttle.offered());
+            if let Some((headroom, mut sent)) = self.headroom.as_mut().zip(ticket.headroom) {
+                // It may have left later than it was put together.
+                sent.at = ticket.sent;
+                headroom.on_served(now, sent.at, summary.served);
+                headroom.on_reply(now, sent, summary.served, self.qos.max_parallelism());
+            }
         }
         self.samples.add(now, sample);
     }
 
     pub(crate) fn requests_in_flight(&self) -> usize {
         self.requests
+    }
+
+    /// How many writes could leave in the next second or few round trips. It is never fewer than a small batch.
+    pub(crate) fn appetite(&self) -> usize {
+        let paced = self.pace().map_or(usize::MAX, |(rate, _)| rate as usize);
+        paced.min(self.window().saturating_mul(8)).max(100)
+    }
+
+    pub(crate) fn ramp_up_earned(&self) -> u64 {
+        self.ramp_up.as_ref().map_or(0, RampUp::earned)
+    }
+
+    pub(crate) fn resume_ramp_up(&mut self, earned: u64) {
+        self.ramp_up.iter_mut().for_each(|ramp_up| ramp_up.on_sent(earned));
+    }
+
+    /// How many entries may be in flight.
+    fn window(&self) -> usize {
+        self.headroom.iter().map(Headroom::window).fold(self.window.entries(), usize::min)
     }
 
     /// The lowest of the rates in force.
@@ -236,7 +277,8 @@ impl Controller {
         // As few as keep the pace with half of the requests allowed in flight.
         let paced = self.paced_writes(2.0 / self.qos.max_parallelism() as f64);
         let bound = self.qos.batch_max_count().min(self.window.entries() / window::BATCHES);
-        self.batch_target(now).min(bound).min(paced).max(1)
+        let polite = self.headroom.as_ref().map_or(usize::MAX, Headroom::request);
+        self.batch_target(now).min(bound).min(paced).min(polite).max(1)
     }
 
     /// The controller's share of the status.
@@ -245,7 +287,8 @@ impl Controller {
         EngineStatus {
             requests_in_flight: self.requests,
             rate: self.pace().map(|(rate, _)| rate),
-            window: self.window.entries(),
+            window: self.window(),
+            added_latency: self.headroom.as_ref().map(Headroom::added_latency),
             batch_size: self.batch_size(now),
             ramp_up_budget: self.ramp_up.as_ref().map(RampUp::budget),
             latency: self.latency.unwrap_or_default(),

@@ -14,12 +14,13 @@ const STAGE_SECONDS: f64 = 300.0;
 pub(crate) struct RampUp {
     budget: f64,
     used: f64,
+    earned: u64,
 }
 
 impl RampUp {
     pub(crate) fn new(qos: &Qos) -> Option<Self> {
         let budget = FIRST_BUDGET / qos.hint_max_num_workers() as f64;
-        qos.ramp_up().then_some(Self { budget, used: 0.0 })
+        qos.ramp_up().then_some(Self { budget, used: 0.0, earned: 0 })
     }
 
     /// Writes a second.
@@ -27,7 +28,13 @@ impl RampUp {
         self.budget
     }
 
-    pub(crate) fn on_sent(&mut self, writes: usize) {
+    /// The writes of all stages so far.
+    pub(crate) fn earned(&self) -> u64 {
+        self.earned
+    }
+
+    pub(crate) fn on_sent(&mut self, writes: u64) {
+        self.earned += writes;
         self.used += writes as f64;
         while self.used >= self.budget * STAGE_SECONDS {
             self.used -= self.budget * STAGE_SECONDS;

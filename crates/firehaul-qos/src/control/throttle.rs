@@ -14,8 +14,9 @@ use crate::pacer::LATENESS;
 
 /// A cut leaves this much of the peak.
 const CUT: f64 = 0.9;
-/// The most that one cut divides the rate by.
+/// The most that one cut divides the rate by, and one whose many replies leave no doubt about the capacity.
 const DEEPEST_CUT: f64 = 4.0;
+const DEEPEST_SURE_CUT: f64 = 32.0;
 /// Writes a second. Failures must keep coming for `give_up_after` to be noticed.
 const FLOOR: f64 = 1.0;
 /// Refusals must last this long to cause a cut.
@@ -127,7 +128,7 @@ impl Throttle {
 
     /// So many refusals that their share is no accident, and waiting for more would be costly.
     fn is_flood(&self, counts: Counts) -> bool {
-        let a_moment = self.rate.unwrap_or(0.0) / 100.0;
+        let a_moment = self.rate.unwrap_or(0.0) / 400.0;
         counts.refused >= counts.accepted.max(a_moment).max(FLOOD)
     }
 
@@ -138,7 +139,12 @@ impl Throttle {
         // A few replies, picked for being bad, overstate the overload. Another cut can follow.
         let trust =
             if self.is_flood(counts) { 1.0 } else { counts.replies / (counts.replies + 6.0) };
-        let peak = (rate * (1.0 - trust * (1.0 - kept)).max(1.0 / DEEPEST_CUT)).max(FLOOR);
+        let deepest = if self.is_flood(counts) && counts.accepted > 0.0 {
+            DEEPEST_SURE_CUT
+        } else {
+            DEEPEST_CUT
+        };
+        let peak = (rate * (1.0 - trust * (1.0 - kept)).max(1.0 / deepest)).max(FLOOR);
         // Requests that queued behind an earlier excess are refused however slowly they were sent,
         // so a deep cut is checked against what the service has been seen to take.
         let is_deep = kept < 0.8 && counts.refused >= 30.0;
@@ -149,7 +155,7 @@ impl Throttle {
         self.seconds_to_peak = seconds_to_peak(peak, age);
         // An unpaced burst or an unchecked deep cut gives only a rough peak, which is not worth dwelling on.
         self.progress = match self.rate {
-            None => FAST_PROBE_END,
+            None => 0.0,
             Some(_) if is_deep && taken == 0.0 => FAST_PROBE_START,
             Some(_) => -1.0,
         };
@@ -182,11 +188,11 @@ impl Throttle {
 }
 
 /// A slow writer is back at its peak sooner than a fast one, which evens out their shares. A young
-/// one is up to ten times sooner: in a short job, capacity that others free must not lie idle for
+/// one is up to five times sooner: in a short job, capacity that others free must not lie idle for
 /// seconds, and the refusals that quick probing costs are few.
 fn seconds_to_peak(peak: f64, age: Duration) -> f64 {
     let settled = (2.0 + 0.7 * peak.powf(0.2)).min(7.0);
-    settled * (0.1 + age.div_duration_f64(SETTLING).powi(2)).min(1.0)
+    settled * (0.2 + age.div_duration_f64(SETTLING).powi(2)).min(1.0)
 }
 
 /// How many refusals beyond the tolerated share a `background` may bring by chance. Whole requests

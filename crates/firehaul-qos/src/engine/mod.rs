@@ -16,7 +16,7 @@ use buffer::{Buffer, History, Id, unsent};
 /// How long a partial batch waits for more writes while other requests are in flight.
 const LINGER: Duration = Duration::from_millis(4);
 
-/// The least that counts as enough, however small the batches are.
+/// What counts as enough, however small the batches are, unless the job is slow.
 const STOCK_WRITES: usize = 4000;
 const STOCK_BYTES: usize = 4 << 20;
 
@@ -137,7 +137,8 @@ impl<W: Write, E: Clone> Engine<W, E> {
     /// nothing by submitting more, and keeps less in memory if it does not.
     pub fn is_stocked(&self) -> bool {
         let ready = &self.buffer.ready;
-        ready.len() >= STOCK_WRITES.max(4 * self.qos.batch_max_count())
+        ready.len()
+            >= STOCK_WRITES.max(4 * self.qos.batch_max_count()).min(self.controller.appetite())
             || ready.bytes() >= STOCK_BYTES.max(self.qos.batch_max_bytes())
     }
 
@@ -155,6 +156,16 @@ impl<W: Write, E: Clone> Engine<W, E> {
         let history =
             History { doubt: Some(cause), lands_until: Some(deadline), ..History::default() };
         self.buffer.submit(now, write, Some(Box::new(history)));
+    }
+
+    /// How much of the ramp-up has been earned, in writes.
+    pub fn ramp_up_earned(&self) -> u64 {
+        self.controller.ramp_up_earned()
+    }
+
+    /// Goes on with the ramp-up from where an earlier run had [got to](Self::ramp_up_earned).
+    pub fn resume_ramp_up(&mut self, earned: u64) {
+        self.controller.resume_ramp_up(earned);
     }
 
     /// Keeps the next write to an idle key waiting, because an earlier run's attempt may land until then.

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::parse::DurationOrOff;
 use super::{OrderingMode, Profile, Qos, QosError, parse};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const YEAR: Duration = Duration::from_secs(31_557_600);
+
+const READ_STREAMS: usize = 100;
 
 /// Sorts each option into a field, a flag and a setter by its kind. Counts are stored signed and
 /// wide, so that any integer reaches `build`, whose error names the option and its range.
@@ -27,6 +30,11 @@ macro_rules! options {
         options!(@[$($done)* {$(#[$doc])* $name: Duration, Duration, std::convert::identity,
             [deserialize_with = "parse::duration_setting"],
             [value_name = "TIME", value_parser = parse::duration]}] $($rest)*);
+    };
+    (@[$($done:tt)*] $(#[$doc:meta])* $name:ident: duration_or_off, $($rest:tt)*) => {
+        options!(@[$($done)* {$(#[$doc])* $name: DurationOrOff, Option<Duration>, DurationOrOff,
+            [deserialize_with = "parse::duration_or_off_setting"],
+            [value_name = "TIME|off", value_parser = parse::duration_or_off]}] $($rest)*);
     };
     (@[$($done:tt)*] $(#[$doc:meta])* $name:ident: switch[$($flag:tt)*], $($rest:tt)*) => {
         options!(@[$($done)* {$(#[$doc])* $name: bool, bool, std::convert::identity,
@@ -79,7 +87,9 @@ options! { @[]
     ordering: OrderingMode[value_name = "per-key|none"],
     /// Records a second; 0 or less is no limit (default none)
     rate: f64[value_name = "N", allow_negative_numbers = true, value_parser = parse::number::<f64>],
-    /// Requests in flight (default 64, Bigtable 16; 1 to 10000)
+    /// How long the job may make other requests wait (default 50ms; 1ms to 1m, or off)
+    max_added_latency: duration_or_off,
+    /// Requests in flight (default 64, Bigtable 16, reads 100; 1 to 10000)
     max_parallelism: count(usize),
     /// Start at 500 writes a second and add 50% every 5 minutes (default on for the real Firestore)
     ramp_up: switch[value_name = "on|off"],
@@ -121,6 +131,7 @@ impl QosBuilder {
     /// The names of the options that bound reads too. The others act only on writes.
     pub const FOR_READS: &[&str] = &[
         "rate",
+        "max_added_latency",
         "max_parallelism",
         "request_timeout",
         "give_up_after",
@@ -129,6 +140,20 @@ impl QosBuilder {
         "overload_ratio",
         "throttle_duration",
     ];
+
+    /// As [`build`](Self::build), for reads. The sizes of batches are for the store that is written, which may be
+    /// another. Streams that find their own number may be more than the profile allows.
+    pub fn build_for_reads(&self, profile: &Profile) -> Result<Qos, QosError> {
+        let mut profile = Profile {
+            batch_count_limit: usize::MAX,
+            batch_bytes_limit: usize::MAX,
+            ..profile.clone()
+        };
+        if self.max_added_latency != Some(DurationOrOff(None)) {
+            profile.max_parallelism = READ_STREAMS;
+        }
+        self.build(&profile)
+    }
 
     /// Fills in the defaults and checks every range.
     pub fn build(&self, profile: &Profile) -> Result<Qos, QosError> {
@@ -153,6 +178,16 @@ impl QosBuilder {
         Ok(Qos {
             ordering: self.ordering.unwrap_or_default(),
             rate: self.rate.filter(|rate| *rate > 0.0 && rate.is_finite()),
+            max_added_latency: match self.max_added_latency.map(|DurationOrOff(given)| given) {
+                Some(None) => None,
+                given => Some(time(
+                    "max_added_latency",
+                    given.flatten(),
+                    50 * MILLISECOND,
+                    MILLISECOND,
+                    MINUTE,
+                )?),
+            },
             max_parallelism: checked!(count, max_parallelism, profile.max_parallelism, 10_000),
             ramp_up: self.ramp_up.unwrap_or(profile.ramp_up),
             request_timeout: checked!(time, request_timeout, 30 * SECOND, MILLISECOND, 60 * MINUTE),

@@ -87,14 +87,6 @@ pub struct Profile {
     pub batch_operations_limit: usize,
 }
 
-impl Profile {
-    /// The same profile with no limit on batches, for work that sends none.
-    #[must_use]
-    pub fn with_any_batch(self) -> Self {
-        Self { batch_count_limit: usize::MAX, batch_bytes_limit: usize::MAX, ..self }
-    }
-}
-
 impl Default for Profile {
     fn default() -> Self {
         let request_bytes = 19 << 19; // 9.5 MiB
@@ -136,6 +128,7 @@ macro_rules! validated {
 validated! {
     ordering: OrderingMode,
     rate: Option<f64>,
+    max_added_latency: Option<Duration>,
     max_parallelism: usize,
     ramp_up: bool,
     request_timeout: Duration,

@@ -12,6 +12,16 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     .ok_or_else(|| format!("{text} is not a duration such as 50ms, 30s or 10m"))
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct DurationOrOff(pub(super) Option<Duration>);
+
+pub(super) fn duration_or_off(text: &str) -> Result<DurationOrOff, String> {
+    match switch(text) {
+        Ok(false) => Ok(DurationOrOff(None)),
+        _ => duration(text).map(Some).map(DurationOrOff).map_err(|why| why + ", or off"),
+    }
+}
+
 pub(super) fn size(text: &str) -> Result<i64, String> {
     (text.parse().ok())
         .or_else(|| text.parse().ok().and_then(|size: bytesize::ByteSize| size.0.try_into().ok()))
@@ -56,6 +66,12 @@ pub(super) fn duration_setting<'de, D: Deserializer<'de>>(
     d: D,
 ) -> Result<Option<Duration>, D::Error> {
     setting(d, duration)
+}
+
+pub(super) fn duration_or_off_setting<'de, D: Deserializer<'de>>(
+    d: D,
+) -> Result<Option<DurationOrOff>, D::Error> {
+    setting(d, duration_or_off)
 }
 
 pub(super) fn size_setting<'de, D: Deserializer<'de>>(d: D) -> Result<Option<i64>, D::Error> {

@@ -1,6 +1,6 @@
 use firehaul_qos::{Limit, Profile, QosBuilder, Verdict};
 
-use crate::rig::{Put, Request, Rig, apply, ms, options, put, puts, secs};
+use crate::rig::{Put, Request, Rig, apply, ms, options, put, puts, secs, unwatched};
 
 fn largest(rig: &Rig) -> usize {
     rig.sent.iter().map(|request| request.entries.len()).max().unwrap()
@@ -18,7 +18,7 @@ fn the_first_batches_have_the_initial_count() {
 #[test]
 fn batches_grow_to_the_max_count_within_a_few_round_trips() {
     for count in [7, 500] {
-        let mut rig = Rig::new(options().batch_max_count(count));
+        let mut rig = Rig::new(unwatched().batch_max_count(count));
         rig.submit(puts(0..count * 60));
         rig.run(ms(10), apply);
         assert_eq!(largest(&rig), count);
@@ -29,7 +29,7 @@ fn batches_grow_to_the_max_count_within_a_few_round_trips() {
 #[test]
 fn default_options_allow_half_a_million_writes_a_second() {
     let mut rig = Rig::new(options());
-    rig.submit(puts(0..100_000));
+    rig.submit(puts(0..250_000));
     rig.run(ms(50), apply);
     let busiest = rig.sent.iter().map(|request| rig.sent_in(request.at..request.at + ms(50))).max();
     assert!(busiest >= Some(25_000), "{busiest:?}");
@@ -124,7 +124,7 @@ fn the_engine_is_stocked_by_ready_writes_only() {
 
 #[test]
 fn no_more_requests_fly_than_max_parallelism() {
-    let mut rig = Rig::new(options().max_parallelism(2));
+    let mut rig = Rig::new(unwatched().max_parallelism(2));
     rig.submit(puts(0..100));
     assert_eq!(std::iter::from_fn(|| rig.poll()).count(), 2);
     assert_eq!(rig.status().limit, Limit::Parallelism);
@@ -148,7 +148,7 @@ fn serve_slowly(rig: &mut Rig, millis: u64, seconds: u64) -> Request {
 #[test]
 fn batches_are_sized_for_the_target_latency() {
     for (target, size) in [(secs(1), 20), (secs(5), 100)] {
-        let mut rig = Rig::new(options().batch_target_latency(target));
+        let mut rig = Rig::new(unwatched().batch_target_latency(target));
         assert_eq!(serve_slowly(&mut rig, 50, 100).entries.len(), size);
     }
 }
@@ -190,7 +190,7 @@ fn diagnostics_are_reported_only_on_request() {
 
 #[test]
 fn timeouts_of_one_flight_halve_the_window_once() {
-    let mut rig = Rig::new(options());
+    let mut rig = Rig::new(unwatched());
     rig.submit(puts(0..40));
     let (first, second) = (rig.next(), rig.next());
     rig.elapsed = secs(30);

@@ -1,6 +1,6 @@
 use firehaul_qos::{Halt, Limit, Outcome, Reply, Safety, Verdict};
 
-use crate::rig::{Cause, Rig, apply, ms, options, put, puts, secs};
+use crate::rig::{Cause, Rig, apply, ms, options, put, puts, secs, unwatched};
 
 /// How one write ends when its attempts meet `verdicts`, which must be just enough.
 fn outcome(safety: Safety, verdicts: &[Verdict<Cause>]) -> Outcome<Cause> {
@@ -91,7 +91,7 @@ fn retry_info_is_honoured() {
 
 #[test]
 fn bisection_finds_a_bad_write_in_few_requests_and_apart_from_others() {
-    let mut rig = Rig::new(options().batch_initial_count(256));
+    let mut rig = Rig::new(unwatched().batch_initial_count(256));
     rig.submit(puts(0..256));
     rig.answer(Verdict::Suspect("bad"));
     rig.submit(puts(256..300));

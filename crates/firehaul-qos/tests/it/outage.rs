@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use firehaul_qos::{Limit, Outcome, Reply, Safety, Verdict};
 
-use crate::rig::{Cause, Request, Rig, ms, options, puts, secs};
+use crate::rig::{Cause, Request, Rig, ms, options, puts, secs, unwatched};
 
 fn down_during(span: Range<Duration>) -> impl Fn(&Request) -> Reply<Cause> {
     move |request| {
@@ -53,7 +53,7 @@ fn only_unsafe_writes_sent_before_the_first_sign_end_in_doubt() {
 
 #[test]
 fn an_answer_to_an_older_request_does_not_clear_the_sign() {
-    let mut rig = Rig::new(options());
+    let mut rig = Rig::new(unwatched());
     rig.submit(puts(0..500).map(|put| put.that_is(Safety::Unsafe)));
     let (first, second) = (rig.next(), rig.next());
     rig.reply(&first, Verdict::Unanswered("down"));

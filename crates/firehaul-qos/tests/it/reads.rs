@@ -21,8 +21,8 @@ impl Reader {
     }
 
     fn begin(&mut self, retry: &mut Retry) {
-        while let Err(later) = self.throttle.try_start(self.now, retry) {
-            self.now = later;
+        while let Err(wait) = self.throttle.try_start(self.now, retry, None) {
+            self.now = wait.until;
         }
     }
 
@@ -34,7 +34,7 @@ impl Reader {
 
     fn succeed(&mut self, retry: &mut Retry) {
         self.begin(retry);
-        self.throttle.on_progress(self.now, retry);
+        self.throttle.on_progress(self.now, retry, 1);
     }
 }
 
@@ -86,9 +86,11 @@ fn in_an_outage_one_stream_probes_for_all() {
         reader.fail(&mut Retry::default(), ReadFailure::Unanswered);
     }
     reader.begin(&mut probe);
-    assert!(reader.throttle.try_start(reader.now, &mut Retry::default()).is_err());
-    reader.throttle.on_progress(reader.now, &mut probe);
-    assert!((0..9).all(|_| reader.throttle.try_start(reader.now, &mut Retry::default()).is_ok()));
+    assert!(reader.throttle.try_start(reader.now, &mut Retry::default(), None).is_err());
+    reader.throttle.on_progress(reader.now, &mut probe, 1);
+    assert!(
+        (0..9).all(|_| reader.throttle.try_start(reader.now, &mut Retry::default(), None).is_ok())
+    );
 }
 
 #[test]
@@ -103,7 +105,7 @@ fn refusals_pace_all_streams_near_the_capacity() {
             reader.throttle.on_failure(reader.now, &mut retry, ReadFailure::Refused, None);
             refused += 1;
         } else {
-            reader.throttle.on_progress(reader.now, &mut retry);
+            reader.throttle.on_progress(reader.now, &mut retry, 1);
             busy_until = busy_until.max(reader.now) + ms(10);
             served += 1;
         }

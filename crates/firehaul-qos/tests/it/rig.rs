@@ -23,6 +23,11 @@ pub(crate) fn options() -> QosBuilder {
     QosBuilder::default().ramp_up(false)
 }
 
+/// The same, for tests of what `max_added_latency` would hide by asking for less.
+pub(crate) fn unwatched() -> QosBuilder {
+    options().max_added_latency(None)
+}
+
 pub(crate) fn build(options: QosBuilder) -> Qos {
     options.build(&Profile::default()).unwrap()
 }

@@ -10,7 +10,7 @@ pub use formulas::{backoff, batch_target, ramp_up_budget, throttle_probability, 
 
 use crate::clock::Clock;
 use crate::score::Sheet;
-use crate::service::{Answer, EntryResult, Service};
+use crate::service::{Answer, Entry, EntryResult, Service};
 use crate::source::{POLL_SECONDS, Source};
 use crate::{Scenario, Score};
 
@@ -51,21 +51,21 @@ struct Run<'a> {
 
 pub(crate) fn run(scenario: &Scenario, seed: u64, draws_per_element: bool) -> Score {
     let (mut rng, mut clock) = (fastrand::Rng::with_seed(seed), Clock::new());
-    let count = scenario.workers * scenario.parallelism;
+    let count = scenario.workers * scenario.threads();
     let mut threads: Vec<_> = (0..count).map(|_| Thread::default()).collect();
     for index in 0..count {
-        let worker = index / scenario.parallelism;
+        let worker = index / scenario.threads();
         clock.after(worker as f64 * scenario.stagger + rng.f64(), (index, Event::Step));
     }
     // The true number of threads, which is kinder than the default of 500.
-    let hint = scenario.qos().is_ok_and(|qos| qos.ramp_up()).then_some(count as u32);
+    let hint = scenario.qos().is_ok_and(|[qos, _]| qos.ramp_up()).then_some(count as u32);
     let service = Service::new(scenario, rng.u64(..));
     let (sources, sheet) = (Source::for_each_worker(scenario), Sheet::new(scenario));
     let mut run = Run { draws_per_element, hint, rng, clock, service, sources, sheet };
     while !run.sheet.is_job_done()
         && let Some((index, event)) = run.clock.advance(scenario.seconds as f64)
     {
-        let (thread, worker) = (&mut threads[index], index / scenario.parallelism);
+        let (thread, worker) = (&mut threads[index], index / scenario.threads());
         let (seconds, event) = match event {
             Event::Step => run.step(thread, worker),
             Event::Resend(writes) => run.send(thread, writes),
@@ -75,7 +75,7 @@ pub(crate) fn run(scenario: &Scenario, seed: u64, draws_per_element: bool) -> Sc
         };
         run.clock.after(seconds, (index, event));
     }
-    run.sheet.score(run.clock.now(), run.service.live_refused())
+    run.sheet.score(run.clock.now(), run.service.finish(run.clock.now()))
 }
 
 /// Each method returns the thread's next event, and how long until it.
@@ -127,7 +127,7 @@ impl Run<'_> {
         thread.sent.add(now, writes as u64);
         let spent = if thread.spent.0 == now as u64 { thread.spent.1 } else { 0 };
         thread.spent = (now as u64, spent + writes as u64);
-        let answer = self.service.call(now, &vec![None; writes]);
+        let answer = self.service.call(now, &vec![Entry::default(); writes]);
         (answer.latency, Event::Reply { sent_at: now, writes, answer })
     }
 

@@ -44,7 +44,12 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn the_reported_scenarios_parse() {
-    assert!(Scenario::parse_all(include_str!("../../scenarios/report.toml")).unwrap().len() > 10);
+    for text in [
+        include_str!("../../scenarios/report.toml"),
+        include_str!("../../scenarios/neighbour.toml"),
+    ] {
+        assert!(Scenario::parse_all(text).unwrap().len() > 10);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use googleapis_tonic_google_bigtable_admin_v2::google::bigtable::admin::v2 as proto;
 use prost::Message;
+use proto::create_table_request::Split;
 use proto::modify_column_families_request::{Modification, modification::Mod};
 use tokio::sync::Mutex;
 use tonic::Code;
@@ -42,12 +43,14 @@ pub(super) struct Admin {
     /// When that last grew.
     grown: parking_lot::Mutex<Option<Instant>>,
     schemas: Mutex<HashMap<String, Arc<Schema>>>,
+    /// The keys at which each table is split if it is created.
+    pub(super) splits: parking_lot::Mutex<HashMap<String, Vec<Vec<u8>>>>,
 }
 
 impl Admin {
     pub(super) fn new(data: Arc<Connection>) -> Self {
-        let (own, known, grown, schemas) = Default::default();
-        Self { data, own, known, grown, schemas }
+        let (own, known, grown, schemas, splits) = Default::default();
+        Self { data, own, known, grown, schemas, splits }
     }
 
     pub(super) async fn definition(&self, table: &str) -> Result<Definition, Status> {
@@ -130,11 +133,12 @@ impl Admin {
                 BTreeMap::from_iter(needed.column_families)
             }
             Err(fault) if fault.status.code() == Code::NotFound => {
+                let keys = self.splits.lock().get(name).cloned().unwrap_or_default();
                 let create = proto::CreateTableRequest {
                     parent: instance.into(),
                     table_id: table_id.into(),
                     table: Some(needed),
-                    ..Default::default()
+                    initial_splits: keys.into_iter().map(|key| Split { key }).collect(),
                 };
                 self.call(CREATE_TABLE, ("parent", instance), &create).await?;
                 metrics::counter!("firehaul_tables_created_total").increment(1);

@@ -100,7 +100,7 @@ impl Reader {
         let read = Samples { operation: self.operation("", ""), samples: Vec::new(), ended: false };
         let mut cursor = Cursor::new(read, &self.pace);
         cursor.next().await?;
-        Ok(cursor.read.samples)
+        Ok(std::mem::take(&mut cursor.read.samples))
     }
 
     pub(super) fn cursor(&self, request: ReadRowsRequest) -> Cursor<RowRead> {
@@ -109,6 +109,7 @@ impl Reader {
             merger: Merger::new(request.reversed),
             request,
             delivered: 0,
+            end_of_page: None,
             ended: false,
         };
         Cursor::new(read, &self.pace)
@@ -147,6 +148,8 @@ pub(super) struct RowRead {
     request: ReadRowsRequest,
     merger: Merger,
     delivered: i64,
+    /// What `delivered` comes to if this call is for one page, and fills it.
+    end_of_page: Option<i64>,
     ended: bool,
 }
 
@@ -166,6 +169,19 @@ impl RowRead {
         Some(rest)
     }
 
+    fn call(&mut self, page: Option<i64>, timeout: Duration) -> Option<Call> {
+        let rest = self.rest()?;
+        let page = page.filter(|&rows| rest.rows_limit == 0 || rows < rest.rows_limit);
+        self.end_of_page = page.map(|rows| self.delivered + rows);
+        let request = ReadRowsRequest {
+            table_name: self.operation.table_name.clone(),
+            app_profile_id: self.operation.app_profile.clone(),
+            rows_limit: page.unwrap_or(rest.rows_limit),
+            ..rest
+        };
+        Some(self.operation.call(READ_ROWS, &request, timeout))
+    }
+
     fn is_at_limit(&self) -> bool {
         self.request.rows_limit > 0 && self.delivered == self.request.rows_limit
     }
@@ -180,12 +196,11 @@ impl Resumable for RowRead {
 
     fn request(&mut self, timeout: Duration) -> Option<Call> {
         self.merger.restart();
-        let request = ReadRowsRequest {
-            table_name: self.operation.table_name.clone(),
-            app_profile_id: self.operation.app_profile.clone(),
-            ..self.rest()?
-        };
-        Some(self.operation.call(READ_ROWS, &request, timeout))
+        self.call(None, timeout)
+    }
+
+    fn page(&mut self, items: usize, timeout: Duration) -> Option<Call> {
+        self.call(items.try_into().ok(), timeout)
     }
 
     #[inline]
@@ -208,7 +223,7 @@ impl Resumable for RowRead {
 
     fn end(&mut self) -> Result<(), Status> {
         self.merger.end()?;
-        self.ended = true;
+        self.ended = self.end_of_page.is_none_or(|end| self.delivered < end);
         Ok(())
     }
 

@@ -190,7 +190,7 @@ impl TableScan {
         let unseen: BTreeSet<_> = row_keys.iter().cloned().collect();
         let rows = Some(RowSet { row_keys, row_ranges: Vec::new() });
         let request = ReadRowsRequest { rows, filter: self.filter.clone(), ..Default::default() };
-        let (rows, shape) = (self.reader.cursor(request).items().fuse(), self.shape);
+        let (rows, shape) = (self.reader.cursor(request).paged().items().fuse(), self.shape);
         let answers =
             stream::try_unfold((rows, unseen), move |(mut rows, mut unseen)| async move {
                 let answer = match rows.try_next().await? {
@@ -236,7 +236,7 @@ impl Scanner for TableScan {
         };
         let shape = self.shape;
         let batches =
-            stream::try_unfold(self.reader.cursor(request), move |mut cursor| async move {
+            stream::try_unfold(self.reader.cursor(request).paged(), move |mut cursor| async move {
                 let Some(rows) = cursor.next().await? else { return Ok(None) };
                 let rest = cursor.read.rest().map(|rest| Part::of(&rest));
                 Ok(Some((Batch { block: Box::new(Run { rows, shape }), rest }, cursor)))
@@ -264,6 +264,10 @@ impl Scanner for TableScan {
         let answers = stream::iter(groups).map(move |group| scan.get_at_once(group));
         let missing = stream::iter(impossible).map(|key| Ok((key, Vec::new())));
         missing.chain(answers.flatten_unordered(streams)).boxed()
+    }
+
+    fn split_keys(&self, most: usize) -> BoxFuture<'_, Result<Vec<Vec<u8>>, Error>> {
+        self.cuts(most + 1).boxed()
     }
 
     fn key_range(&self) -> (&[u8], Option<&[u8]>) {

@@ -278,6 +278,10 @@ impl Store for Bigtable {
         create.boxed()
     }
 
+    fn split_when_created(&self, keys: Vec<Vec<u8>>) {
+        self.0.admin.splits.lock().insert(self.name(), keys);
+    }
+
     fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Encoded, Invalid> {
         encode_for(record, head, self.0.schema.get().map_or(&PLAIN, |schema| schema))
     }

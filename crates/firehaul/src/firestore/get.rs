@@ -76,6 +76,16 @@ impl Resumable for Get {
         (!self.unanswered.is_empty()).then(|| self.target.call(BATCH_GET, &self.request, timeout))
     }
 
+    fn page(&mut self, items: usize, timeout: Duration) -> Option<Call> {
+        let names = std::mem::take(&mut self.request.documents);
+        let page = BatchGetDocumentsRequest {
+            documents: names.iter().take(items).cloned().collect(),
+            ..self.request.clone()
+        };
+        self.request.documents = names;
+        Some(self.target.call(BATCH_GET, &page, timeout))
+    }
+
     fn push(&mut self, message: Bytes) -> Result<(), Status> {
         self.message = Some(message);
         Ok(())

@@ -58,6 +58,9 @@ impl<R: Paged> Pages<R> {
 impl<R: Paged> Resumable for Pages<R> {
     type Item = R::Item;
 
+    // Jobs list only collections and partitions.
+    const BILLS_ITEMS: bool = false;
+
     fn connection(&self) -> &Connection {
         self.target.connection()
     }

@@ -40,6 +40,8 @@ pub(super) struct Query {
     last: Option<Bytes>,
     /// What this call has skipped and no item has reported.
     skipped: u64,
+    /// How many more documents this call was asked for, if it is for one page.
+    left_of_page: Option<i32>,
     is_done: bool,
 }
 
@@ -105,6 +107,7 @@ impl Query {
             message: None,
             last: None,
             skipped: 0,
+            left_of_page: None,
             is_done: false,
         })
     }
@@ -121,6 +124,27 @@ impl Query {
             query_type: Some(QueryType::StructuredQuery(query)),
             ..self.request.clone()
         }
+    }
+
+    /// Whether pages that are read at different times give each document once.
+    pub(super) fn can_be_paged(&self) -> bool {
+        matches!(&self.order[..], [(path, _)] if path.is_name())
+            || self.request.consistency_selector.is_some()
+    }
+
+    fn call(&mut self, page: Option<i32>, timeout: Duration) -> Call {
+        let mut request = self.next_page(page.or(self.query.limit));
+        if let (Some(selected), Some(QueryType::StructuredQuery(query))) =
+            (&self.narrow, &mut request.query_type)
+        {
+            let paths = selected.iter().chain(self.order.iter().map(|(path, _)| path));
+            let paths = FieldPath::outermost(paths.cloned().collect());
+            query.select =
+                Some(Projection { fields: paths.iter().map(FieldPath::reference).collect() });
+        }
+        // What an offset skipped leaves no cursor, so until a document comes it is all skipped again.
+        (self.skipped, self.left_of_page) = (0, page);
+        self.target.call(RUN_QUERY, &request, timeout)
     }
 
     /// Whether a search has yet to deliver this document.
@@ -183,18 +207,14 @@ impl Resumable for Query {
     }
 
     fn request(&mut self, timeout: Duration) -> Option<Call> {
-        let mut request = self.rest()?;
-        if let (Some(selected), Some(QueryType::StructuredQuery(query))) =
-            (&self.narrow, &mut request.query_type)
-        {
-            let paths = selected.iter().chain(self.order.iter().map(|(path, _)| path));
-            let paths = FieldPath::outermost(paths.cloned().collect());
-            query.select =
-                Some(Projection { fields: paths.iter().map(FieldPath::reference).collect() });
-        }
-        // What an offset skipped leaves no cursor, so until a document comes it is all skipped again.
-        self.skipped = 0;
-        Some(self.target.call(RUN_QUERY, &request, timeout))
+        (!self.is_done).then(|| self.call(None, timeout))
+    }
+
+    fn page(&mut self, items: usize, timeout: Duration) -> Option<Call> {
+        let items = i32::try_from(items)
+            .ok()
+            .filter(|&items| self.query.limit.is_none_or(|left| items < left))?;
+        Some(self.call(Some(items), timeout))
     }
 
     fn push(&mut self, message: Bytes) -> Result<(), Status> {
@@ -219,12 +239,13 @@ impl Resumable for Query {
             Some(_) => {
                 self.last = Some(message.clone());
                 self.query.limit = self.query.limit.map(|left| left.saturating_sub(1));
+                self.left_of_page = self.left_of_page.map(|left| left - 1);
                 self.is_done = self.query.limit == Some(0);
                 true
             }
             None => begins || response.has_metrics,
         };
-        self.is_done |= response.is_done;
+        self.is_done |= response.is_done && self.left_of_page.is_none_or(|left| left > 0);
         Ok(if is_item { Step::Item(self.as_asked(message)?) } else { Step::Empty })
     }
 
@@ -236,7 +257,7 @@ impl Resumable for Query {
     }
 
     fn end(&mut self) -> Result<(), Status> {
-        self.is_done = true;
+        self.is_done |= self.left_of_page.is_none_or(|left| left > 0);
         Ok(())
     }
 

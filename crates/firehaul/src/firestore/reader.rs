@@ -149,7 +149,7 @@ impl Reader {
         &self,
         request: proto::BatchGetDocumentsRequest,
     ) -> BoxStream<'static, Result<proto::BatchGetDocumentsResponse, Error>> {
-        decoded(self.get(request))
+        decoded(self.get(request, |whole| whole))
     }
 
     /// Gives the ids on every page.
@@ -226,10 +226,12 @@ impl Reader {
     pub(super) fn get(
         &self,
         mut request: proto::BatchGetDocumentsRequest,
+        shape: fn(Cursor<Get>) -> Cursor<Get>,
     ) -> BoxStream<'static, Result<Bytes, Error>> {
         use batch_get_documents_request::ConsistencySelector::ReadTime;
         self.pin(&mut request.consistency_selector, ReadTime);
-        self.items(self.store.target(&request.database).map(|target| Get::new(target, request)))
+        let target = self.store.target(&request.database);
+        items(target.map(|target| shape(Cursor::new(Get::new(target, request), &self.pace))))
     }
 
     fn pin<S>(&self, selector: &mut Option<S>, at: fn(Timestamp) -> S) {
@@ -240,10 +242,16 @@ impl Reader {
         &self,
         read: Result<R, Error>,
     ) -> BoxStream<'static, Result<R::Item, Error>> {
-        match read {
-            Ok(read) => Cursor::new(read, &self.pace).items().map_err(advise).boxed(),
-            Err(error) => stream::iter([Err(error)]).boxed(),
-        }
+        items(read.map(|read| Cursor::new(read, &self.pace)))
+    }
+}
+
+fn items<R: Resumable>(
+    cursor: Result<Cursor<R>, Error>,
+) -> BoxStream<'static, Result<R::Item, Error>> {
+    match cursor {
+        Ok(cursor) => cursor.items().map_err(advise).boxed(),
+        Err(error) => stream::iter([Err(error)]).boxed(),
     }
 }
 

@@ -168,7 +168,7 @@ impl Source {
         keys: &[String],
     ) -> Result<HashMap<String, Record>, Error> {
         let request = proto::BatchGetDocumentsRequest { mask: None, ..self.get_request(keys) };
-        let (mut messages, mut found) = (reader.get(request), HashMap::default());
+        let (mut messages, mut found) = (reader.get(request, Cursor::paged), HashMap::default());
         while let Some(message) = messages.try_next().await? {
             let (key, mut records) = self.answer(&message)?;
             found
@@ -209,8 +209,9 @@ impl Source {
         };
         match self.reader.query(request) {
             Ok(query) => {
-                stream::try_unfold((Cursor::new(query, &self.reader.pace), self.clone()), next)
-                    .boxed()
+                let cursor = Cursor::new(query, &self.reader.pace);
+                let cursor = if cursor.read.can_be_paged() { cursor.paged() } else { cursor };
+                stream::try_unfold((cursor, self.clone()), next).boxed()
             }
             Err(error) => stream::iter([Err(error)]).boxed(),
         }
@@ -262,7 +263,10 @@ impl Scanner for DocumentScan {
             let (reader, asker) = (source.pinned().await?.clone(), source.clone());
             let streams = reader.pace.qos().max_parallelism();
             let calls = (0..paths.len()).step_by(NAMES_PER_GET).map(move |start| {
-                reader.get(asker.get_request(&paths[start..paths.len().min(start + NAMES_PER_GET)]))
+                reader.get(
+                    asker.get_request(&paths[start..paths.len().min(start + NAMES_PER_GET)]),
+                    Cursor::paged,
+                )
             });
             let messages = stream::iter(calls).flatten_unordered(streams);
             Ok(messages.map(move |message| source.answer(&message?)))
@@ -347,7 +351,14 @@ impl Scanner for DocumentScan {
             }
             let just_before = change::update_time(record) - Duration::from_micros(1);
             let request = self.0.get_request(&self.0.paths(vec![record.stored_key().into()])?);
-            match self.0.reader.at(just_before.into()).get(request).try_collect::<Vec<_>>().await {
+            match self
+                .0
+                .reader
+                .at(just_before.into())
+                .get(request, Cursor::paged)
+                .try_collect::<Vec<_>>()
+                .await
+            {
                 Ok(answers) => Ok(self.0.answer(answers.first().ok_or_else(malformed)?)?.1.pop()),
                 Err(Error::Service(status)) if is_too_old(&status) => Ok(None),
                 Err(error) => Err(error),

@@ -1,10 +1,12 @@
 //! JSON Lines.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use memchr::{memchr, memchr_iter, memrchr};
 
-use super::{Block, Blocks, Stream, Unparsed, malformed};
+use super::seek::without_places;
+use super::{Block, Blocks, Place, Stream, TextCutter, Unparsed, malformed};
 use crate::record::json::not_lines;
 use crate::record::{Invalid, Record};
 
@@ -17,7 +19,13 @@ pub(super) const KEPT_OF_LONG_LINE: usize = 1024;
 
 /// A line of more than `max_line` bytes is refused without being held.
 pub(super) fn blocks(text: Stream, max_line: usize) -> Blocks {
-    Box::new(Splitter::new(text, max_line))
+    without_places(cutter(max_line)(text, Place::START, READ_SIZE))
+}
+
+pub(super) fn cutter(max_line: usize) -> TextCutter {
+    Arc::new(move |text, place, read_size| {
+        Box::new(Splitter::new(text, max_line, place, read_size))
+    })
 }
 
 pub(super) fn encode(record: &Record, out: &mut Vec<u8>) {
@@ -29,7 +37,10 @@ pub(super) fn encode(record: &Record, out: &mut Vec<u8>) {
 struct Splitter<R> {
     input: R,
     max_line: usize,
+    read_size: usize,
     buffer: Vec<u8>,
+    /// Where in the text the last read ended.
+    offset: u64,
     /// The part of `buffer` that is in no block yet.
     unused: std::ops::Range<usize>,
     next_line: u64,
@@ -37,13 +48,15 @@ struct Splitter<R> {
 }
 
 impl<R: Read> Splitter<R> {
-    fn new(input: R, max_line: usize) -> Self {
+    fn new(input: R, max_line: usize, place: Place, read_size: usize) -> Self {
         Self {
             input,
             max_line,
-            buffer: vec![0; FIRST_READ_SIZE],
+            read_size,
+            buffer: vec![0; FIRST_READ_SIZE.min(read_size)],
+            offset: place.offset,
             unused: 0..0,
-            next_line: 1,
+            next_line: place.line,
             ended: false,
         }
     }
@@ -52,10 +65,13 @@ impl<R: Read> Splitter<R> {
     fn fill(&mut self) -> io::Result<&[u8]> {
         while self.unused.is_empty() && !self.ended {
             if self.unused.end == self.buffer.len() {
-                self.buffer.resize(READ_SIZE, 0);
+                self.buffer.resize(self.read_size.min(2 * self.buffer.len()), 0);
             }
             match self.input.read(&mut self.buffer) {
-                Ok(len) => (self.unused, self.ended) = (0..len, len == 0),
+                Ok(len) => {
+                    (self.unused, self.ended, self.offset) =
+                        (0..len, len == 0, self.offset + len as u64)
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
@@ -111,10 +127,12 @@ impl<R: Read> Splitter<R> {
 }
 
 impl<R: Read> Iterator for Splitter<R> {
-    type Item = io::Result<Box<dyn Block>>;
+    type Item = io::Result<(Box<dyn Block>, Place)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_block().transpose()
+        let block = self.next_block().transpose()?;
+        let place = Place { offset: self.offset - self.unused.len() as u64, line: self.next_line };
+        Some(block.map(|block| (block, place)))
     }
 }
 

@@ -11,6 +11,7 @@ mod lines;
 mod managed;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod seek;
 mod spool;
 
 use std::io::{self, Write};
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use self::compression::Compression;
 pub use self::csv::{CsvOptions, DateOrder, Decimal, Totals};
 pub(crate) use self::input::{Content, Destination, InputFile, Stream};
+pub(crate) use self::seek::{Place, PlacedBlocks, TextCutter};
 pub(crate) use self::spool::Spool;
 use crate::message::Message;
 use crate::record::{Block, Record, Unparsed};
@@ -57,6 +59,7 @@ const FORMATS: &[Spec] = &[
         format: Format::Jsonl,
         endings: &[".jsonl", ".ndjson"],
         read: |source| Ok(lines::blocks(source.text()?, source.max_record())),
+        cutter: Some(|source| Ok(Some(lines::cutter(source.max_record())))),
         write: Some(Writing { encode: lines::encode, convert: None }),
         owns_folder: false,
     },
@@ -64,6 +67,7 @@ const FORMATS: &[Spec] = &[
         format: Format::Csv,
         endings: &[".csv"],
         read: |source| csv::read(source, b','),
+        cutter: Some(|source| csv::cutter(source, b',')),
         write: Writing::spooled(|spool, output| csv::write(spool, output, b',')),
         owns_folder: false,
     },
@@ -71,6 +75,7 @@ const FORMATS: &[Spec] = &[
         format: Format::Tsv,
         endings: &[".tsv", ".tab"],
         read: |source| csv::read(source, b'\t'),
+        cutter: Some(|source| csv::cutter(source, b'\t')),
         write: Writing::spooled(|spool, output| csv::write(spool, output, b'\t')),
         owns_folder: false,
     },
@@ -78,6 +83,7 @@ const FORMATS: &[Spec] = &[
         format: Format::Managed,
         endings: managed::ENDINGS,
         read: managed::read,
+        cutter: None,
         write: None,
         owns_folder: true,
     },
@@ -86,6 +92,7 @@ const FORMATS: &[Spec] = &[
         format: Format::Parquet,
         endings: &[".parquet"],
         read: parquet::blocks,
+        cutter: None,
         write: Writing::spooled(parquet::convert),
         owns_folder: false,
     },
@@ -93,6 +100,7 @@ const FORMATS: &[Spec] = &[
         format: Format::Json,
         endings: &[".json"],
         read: json_file::read,
+        cutter: None,
         write: Some(Writing { encode: lines::encode, convert: Some(json_file::write) }),
         owns_folder: false,
     },
@@ -100,10 +108,13 @@ const FORMATS: &[Spec] = &[
         format: Format::NodeJson,
         endings: &[],
         read: json_file::read_node,
+        cutter: None,
         write: None,
         owns_folder: false,
     },
 ];
+
+type MakeCutter = fn(InputFile) -> io::Result<Option<TextCutter>>;
 
 struct Spec {
     format: Format,
@@ -111,6 +122,8 @@ struct Spec {
     endings: &'static [&'static str],
     /// Runs on a thread that may block. A resume counts on the same input giving the same records in the same order.
     read: fn(InputFile) -> io::Result<Blocks>,
+    /// For a format that can be read from the middle. It gives nothing for a file that cannot.
+    cutter: Option<MakeCutter>,
     /// Absent for a format that is only read.
     write: Option<Writing>,
     /// Whether such a file stands for everything in its folder, as the index of a dump does.
@@ -202,6 +215,13 @@ impl FormatOptions {
             true => Ok(spool::blocks(file.stream()?)),
             false => (self.format_of(file.name()).spec().read)(file),
         }
+    }
+
+    /// What reads the file from the middle, if its format and compression allow that.
+    pub(crate) fn cutter(&self, file: InputFile) -> io::Result<Option<TextCutter>> {
+        let cutter = self.format_of(file.name()).spec().cutter;
+        let is_plain = !self.is_spool && Compression::of(file.name()) == Compression::None;
+        cutter.filter(|_| is_plain).map_or(Ok(None), |cutter| cutter(file))
     }
 
     pub(crate) fn writing(&self, name: &Path) -> Option<Writing> {

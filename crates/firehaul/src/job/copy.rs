@@ -96,6 +96,9 @@ impl Copy {
         let source = self.from.open_as(&reading, options, monitor)?;
         if self.to.settings.create_table && is_same_kind && !self.to.rehearse {
             target.schema = source.schema().await?;
+            if self.transform.is_none() {
+                target.split_if_new(source.split_keys()).await?;
+            }
         }
         if self.transform.is_some() {
             target.repeats = Repeats::Failed;

@@ -3,7 +3,7 @@
 use firehaul_qos::QosBuilder;
 
 use super::{FileSource, FileTarget, Job, Location, Options, StoreSource, StoreTarget};
-use crate::database::has_app_profiles;
+use crate::database::{bills_reads, has_app_profiles};
 use crate::message::{message, option};
 use crate::{Error, Settings};
 
@@ -108,6 +108,10 @@ impl Job {
     pub(super) fn check_in_use(&mut self, options: &Options) -> Result<(), Error> {
         let ends = self.ends();
         let has = |test: fn(&End<'_>) -> bool| ends.iter().any(test);
+        let is_billed = |end: &End<'_>| matches!(end, End::Source(from) | End::InPlace(from) if bills_reads(&from.address));
+        if options.max_reads.is_some() && !has(is_billed) {
+            return Err(unused("max_reads", "it reads no Firestore database"));
+        }
         let has_bucket = has(|end| matches!(end, End::Files(_, true)));
         let (usable, reason) = match has(|end| matches!(end, End::Source(_))) {
             _ if has(|end| matches!(end, End::InPlace(_) | End::Target(_))) => return Ok(()),

@@ -42,10 +42,18 @@ impl Import {
         }
         let files = self.from.locate(None, options, monitor).await?;
         check_csv(files.names(), &files.format)?;
-        if self.to.settings.create_table && !self.to.rehearse && self.transform.is_none() {
+        if self.to.settings.create_table && !self.to.rehearse {
             target.schema = files.schema().await;
         }
-        let source = files.bound_for(Some(target.model().destination()), self.rules.clone())?;
+        let mut source = files.bound_for(Some(target.model().destination()), self.rules.clone())?;
+        // What keys a transform gives is not known until it has run.
+        if self.transform.is_none() && !self.to.rehearse {
+            source.keys = Some(target.key_finder());
+            source.goes_on = options.dead_letter.is_some() || monitor.takes_failures();
+            if self.to.settings.create_table {
+                monitor.unless_interrupted(target.split_if_new(source.split_keys())).await?;
+            }
+        }
         Stages::new(describe(&self), source, self.transform, target)
             .run(options, monitor)
             .await

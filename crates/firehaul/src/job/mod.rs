@@ -39,6 +39,7 @@ pub use self::export::Export;
 pub use self::import::Import;
 pub use self::update::Update;
 pub use self::verify::{Difference, Side, Verified, Verify};
+pub use crate::pipeline::MaxFailures;
 pub use crate::pipeline::files::{FileSource, FileTarget, Location, standard_output};
 pub use crate::pipeline::monitor::{Monitor, Progress};
 pub use crate::pipeline::options::{Checkpointing, Options};
@@ -69,6 +70,7 @@ macro_rules! jobs {
             /// starts nothing more, as if its process had died.
             pub async fn run(mut self, options: &Options, monitor: &Monitor) -> Result<Report, Error> {
                 self.check_in_use(options)?;
+                monitor.reads.set_limit(options.max_reads);
                 match self.resolved()? {
                     $(Self::$kind(job) => Box::pin(job.run(options, monitor)).await,)+
                 }

@@ -27,6 +27,10 @@ impl Pacing {
         let micros = status.throttled.as_micros().saturating_sub(last.throttled.as_micros());
         self.recorder.on_throttled(Duration::from_micros(micros as u64));
         self.set("firehaul_pace", status.rate.unwrap_or(0.0));
+        self.set(
+            "firehaul_added_latency_seconds",
+            status.added_latency.unwrap_or_default().as_secs_f64(),
+        );
         if let Some(diagnostics) = status.diagnostics {
             self.diagnose(&status, diagnostics, last.diagnostics.unwrap_or_default());
         }

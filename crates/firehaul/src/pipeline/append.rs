@@ -6,9 +6,11 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use flate2::CrcReader;
+use same_file::Handle;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{open_locked, resolve, sync_name};
@@ -39,6 +41,9 @@ pub(super) struct AppendFile {
     /// The name that the user knows.
     pub(super) name: PathBuf,
     pub(super) file: Arc<File>,
+    /// Where it was opened, and how long its last append left it.
+    place: PathBuf,
+    appended_to: AtomicU64,
     synced: Option<Mark>,
 }
 
@@ -47,7 +52,11 @@ impl AppendFile {
     pub(super) fn open(path: &Path, name: &Path) -> Result<Self, Error> {
         let file = open_locked(path, name)?;
         sync_name(path);
-        Ok(Self { name: name.into(), file: file.into(), synced: None })
+        Ok(Self::of(file, resolve(path), name.into()))
+    }
+
+    fn of(file: File, place: PathBuf, name: PathBuf) -> Self {
+        Self { name, file: file.into(), place, appended_to: AtomicU64::new(0), synced: None }
     }
 
     /// Starts the file, if `check` lets it replace what is there. It is a new file even if the old one was empty,
@@ -78,7 +87,7 @@ impl AppendFile {
     pub(super) fn temporary() -> Result<Self, Error> {
         let name = std::env::temp_dir();
         let file = tempfile::tempfile().map_err(Error::file(&name))?;
-        Ok(Self { name, file: file.into(), synced: None })
+        Ok(Self::of(file, name.clone(), name))
     }
 
     /// Opens the file that an earlier run marked, and drops what that run wrote after the mark. Gives `None`, and
@@ -117,9 +126,33 @@ impl AppendFile {
     pub(super) fn append(&self, write: impl FnOnce(&File) -> io::Result<()>) -> Result<(), Error> {
         let append = || {
             let len = (&*self.file).seek(SeekFrom::End(0))?;
-            write(&self.file).inspect_err(|_| _ = self.file.set_len(len))
+            self.check_len(len)?;
+            write(&self.file).inspect_err(|_| _ = self.file.set_len(len))?;
+            (&*self.file).stream_position().map(|end| self.appended_to.store(end, Relaxed))
         };
         append().map_err(Error::file(&self.name))
+    }
+
+    fn check_len(&self, len: u64) -> io::Result<()> {
+        match len < self.appended_to.load(Relaxed) {
+            true => Err(io::Error::other("something else has cut it short while the job ran")),
+            false => Ok(()),
+        }
+    }
+
+    /// As [`sync`](Self::sync), for a file that users will look for under its name. It fails if that is not this file.
+    pub(super) fn sync_in_place(&mut self) -> Result<Mark, Error> {
+        let mark = self.sync()?;
+        let check = || {
+            let own = Handle::from_file(self.file.try_clone()?)?;
+            if Handle::from_path(&self.place).is_ok_and(|found| found == own) {
+                return self.check_len(mark.len);
+            }
+            Err(io::Error::other(
+                "it has been moved, removed or replaced while the job ran; put it back to resume",
+            ))
+        };
+        check().map(|()| mark).map_err(Error::file(&self.name))
     }
 
     /// Appends these bytes, as one frame if the file's name says that it is compressed.
@@ -136,7 +169,7 @@ impl AppendFile {
         if self.sync()?.len == 0 {
             self.append_frame(&[])?;
         }
-        self.sync().map(drop)
+        self.sync_in_place().map(drop)
     }
 
     /// Makes what has been written durable.

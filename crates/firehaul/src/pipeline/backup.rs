@@ -28,7 +28,9 @@ impl Backup {
         }
         let of = |file| Self { file, manifest: None };
         let Some(mark) = earlier else {
-            return AppendFile::create(path, || check_unused(path)).map(of);
+            return AppendFile::create(path, || check_unused(path))
+                .inspect(|_| Manifest::release(path))
+                .map(of);
         };
         // Another job may have started in a backup that was empty, and only its creation time would show that.
         let mark = Mark { born: mark.born.or(Some(SystemTime::UNIX_EPOCH)), ..mark };
@@ -58,7 +60,7 @@ impl Backup {
     }
 
     pub(super) fn sync(&mut self) -> Result<Mark, Error> {
-        self.file.sync()
+        self.file.sync_in_place()
     }
 
     pub(super) fn finish(mut self) -> Result<(), Error> {

@@ -69,6 +69,7 @@ impl<'p, K: Sink> Builder<'p, K> {
             slot: Slot {
                 stamp: self.stamp,
                 origin,
+                lane: 0,
                 source: None,
                 rereads: 0,
                 result: 0,
@@ -140,12 +141,11 @@ impl<'p, K: Sink> Builder<'p, K> {
     /// row, only the key is.
     #[cold]
     fn fail(&mut self, cause: Invalid, record: &Record) {
-        let kept =
-            record.filtered(|field| record.piece == Piece::Whole || is_reserved(field.key_bytes()));
-        self.put(
-            Item::Failed(Rejection::new(cause, Subject::text_of(&kept)).of(record, None)),
-            Some(record),
-        );
+        let subject = match record.piece {
+            Piece::Whole => Subject::text_of(record),
+            _ => Subject::text_of(&record.filtered(|field| is_reserved(field.key_bytes()))),
+        };
+        self.put(Item::Failed(Rejection::new(cause, subject).of(record, None)), Some(record));
     }
 
     /// Notes what the journal needs to know of a stored record.

@@ -43,6 +43,7 @@ impl<S: Source> Pipeline<S> {
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Summary, Error> {
+        check_reads_nothing(options)?;
         let to = to.resolved()?;
         let description = self.describe(&to);
         let target = to.open(self.rules.clone(), options).await?;
@@ -59,6 +60,7 @@ impl<S: Source> Pipeline<S> {
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Summary, Error> {
+        check_reads_nothing(options)?;
         if self.rules != Rules::default() {
             return Err(Error::usage("rules are for a store; a file takes records as they are"));
         }
@@ -71,6 +73,13 @@ impl<S: Source> Pipeline<S> {
 
     fn describe(&self, to: &impl Serialize) -> Value {
         json!({ "pipeline": { "from": { "name": self.name }, "jq": self.transform, "rules": self.rules, "to": to } })
+    }
+}
+
+fn check_reads_nothing(options: &Options) -> Result<(), Error> {
+    match options.max_reads {
+        Some(_) => Err(Error::usage("max_reads cannot count what a program's own source reads")),
+        None => Ok(()),
     }
 }
 

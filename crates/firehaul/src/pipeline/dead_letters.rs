@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -10,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::append::{AppendFile, Mark, holds_something};
 use super::disk::{absolute, open_stream};
 use super::files::Manifest;
-use super::{Monitor, Options};
+use super::{MaxFailures, Monitor, Options, Saved};
 use crate::message::{message, option};
-use crate::{Error, Failure};
+use crate::{Error, Failure, Summary};
 
 /// The dead-letter file of an earlier run, and where that run had got to in it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +38,10 @@ pub(super) struct DeadLetters {
     monitor: Monitor,
     /// The digest of the job's transform, which each letter has been through.
     filter: Option<String>,
+    max_failures: Option<MaxFailures>,
+    /// This run's failures, and how many records earlier runs had finished.
+    count: AtomicU64,
+    carried_over: u64,
     /// Whether the job goes on after a failure. If not, nothing is added here.
     pub(super) goes_on: bool,
 }
@@ -50,16 +55,27 @@ enum LetterFile {
 impl DeadLetters {
     /// Opens the file before anything is written, so that a path that cannot be used shows at once.
     pub(super) async fn open(
-        earlier: &[Marked],
+        earlier: &Saved,
         filter: Option<String>,
         is_rehearsal: bool,
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Self, Error> {
         let path = options.dead_letter.as_deref();
+        let goes_on = path.is_some() || is_rehearsal || monitor.takes_failures();
+        if options.max_failures.is_some() && !goes_on {
+            return Err(Error::Usage(message!(
+                "{} needs {}, since without one the first failure stops the job",
+                option("max_failures"),
+                option("dead_letter").taking("FILE")
+            )));
+        }
         let own_name = path.map(absolute);
-        let (own, mut others): (Vec<_>, Vec<_>) =
-            earlier.iter().cloned().partition(|marked| Some(&marked.path) == own_name.as_ref());
+        let (own, mut others): (Vec<_>, Vec<_>) = earlier
+            .dead_letters
+            .iter()
+            .cloned()
+            .partition(|marked| Some(&marked.path) == own_name.as_ref());
         for marked in &others {
             // It is not this run's file, so it may be in another job's hands.
             let _ = marked.rewind(marked.path.as_ref());
@@ -68,12 +84,40 @@ impl DeadLetters {
         for Marked { path, .. } in &others {
             monitor.note(format!("The job's earlier dead letters are in {path}."));
         }
+        if let Some(Marked { path, .. }) =
+            own.first().filter(|own| own.mark.len > 0 && !holds_something(own.path.as_ref()))
+        {
+            monitor.note(format!("The job's earlier dead letters are no longer in {path}, and their records are not tried again."));
+        }
         let file = match path {
             Some(path) => Some(LetterFile::open(path, own.first(), options.overwrite).await?),
             None => None,
         };
-        let goes_on = file.is_some() || is_rehearsal || monitor.takes_failures();
-        Ok(Self { file: file.into(), others, monitor: monitor.clone(), filter, goes_on })
+        let Summary { read, skipped, .. } = earlier.ledger.summary();
+        Ok(Self {
+            file: file.into(),
+            others,
+            monitor: monitor.clone(),
+            filter,
+            max_failures: options.max_failures,
+            count: AtomicU64::new(0),
+            carried_over: read + skipped,
+            goes_on,
+        })
+    }
+
+    /// Fails unless this run may have `more` failures, when the job has come to this many records in all.
+    pub(super) fn check_room(&self, more: u64, records: u64) -> Result<(), Error> {
+        let failures = self.count.load(Relaxed) + more;
+        match self.max_failures {
+            Some(most) if !most.allows(failures, records.saturating_sub(self.carried_over)) => {
+                Err(Error::LimitReached(message!(
+                    "stopped, since this run has had more failures than {} allows",
+                    option("max_failures").set_to(most.to_string())
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn add(&self, failure: &Failure) -> Result<(), Error> {
@@ -87,6 +131,7 @@ impl DeadLetters {
             }
             None => has_file = false,
         }
+        self.count.fetch_add(1, Relaxed);
         self.monitor.report(failure, has_file);
         Ok(())
     }
@@ -95,7 +140,7 @@ impl DeadLetters {
     pub(super) fn sync(&self) -> Result<Vec<Marked>, Error> {
         let mut marks = self.others.clone();
         if let Some(LetterFile::Regular(file)) = &mut *self.file.lock() {
-            marks.push(Marked { mark: file.sync()?, path: absolute(&file.name) });
+            marks.push(Marked { mark: file.sync_in_place()?, path: absolute(&file.name) });
         }
         Ok(marks)
     }
@@ -132,8 +177,6 @@ impl LetterFile {
             ))),
             _ => Ok(()),
         };
-        AppendFile::create(path, check)
-            .inspect(|_| Manifest::remove_beside(path))
-            .map(Self::Regular)
+        AppendFile::create(path, check).inspect(|_| Manifest::release(path)).map(Self::Regular)
     }
 }

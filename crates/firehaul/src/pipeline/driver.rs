@@ -79,14 +79,9 @@ impl<S: JobSource, T: Target> Stages<S, T> {
         // The backup comes first, since it is never replaced and the dead letters may be.
         let mark = options.resume.then_some(earlier.backup);
         let backup = effect.backup.as_ref().map(|path| Backup::open(path, mark)).transpose()?;
-        let filter = Identity::of(description).transform().map(transform::digest_of);
-        let dead_letters = DeadLetters::open(
-            &earlier.dead_letters,
-            filter,
-            target.is_rehearsal(),
-            options,
-            monitor,
-        );
+        let filter = Identity::of(description).transform().and_then(transform::digest_of);
+        let dead_letters =
+            DeadLetters::open(&earlier, filter, target.is_rehearsal(), options, monitor);
         let dead_letters = Arc::new(monitor.unless_interrupted(dead_letters).await?);
         let journal = Journal::new(
             checkpoint,

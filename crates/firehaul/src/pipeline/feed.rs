@@ -126,10 +126,9 @@ impl<S: JobSource, K: Sink> Feed<S, K> {
     /// The source's chunks, numbered from `next` and prepared on several threads, in order.
     fn prepared(&self, position: Option<S::Position>, mut next: u64) -> Parts<'_, K> {
         let prepare = move |mut chunk: Chunk<S::Position>| {
-            let first = next;
-            next += chunk.count();
+            chunk.number_from(&mut next);
             let position = chunk.position.take().map(|position| (next, self.saver(position)));
-            self.work(move |preparer, early| preparer.chunk(&chunk, first, position, early))
+            self.work(move |preparer, early| preparer.chunk(&chunk, position, early))
         };
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         let started = self.source.read(position).map_ok(prepare).map(async |parts| {

@@ -221,7 +221,10 @@ impl Journal {
     pub(super) fn finish(&self) -> Result<(), Error> {
         let Some(files) = self.files.lock().take() else { return Err(Error::Interrupted) };
         files.dead_letters.finish()?;
-        files.backup.map_or(Ok(()), Backup::finish)?;
+        if let Some(mut backup) = files.backup {
+            self.steps.lock().iter().try_for_each(|step| backup.add(&step.backup))?;
+            backup.finish()?;
+        }
         files.checkpoint.map_or(Ok(()), Checkpoint::remove)
     }
 
@@ -240,7 +243,7 @@ impl JournalFiles {
         is_whole: bool,
     ) -> Result<(), Error> {
         let reached = match self.replay {
-            Replay::FromPosition => ledger.pending.first_from(0).unwrap_or(ledger.next),
+            Replay::FromPosition => ledger.first_wanted(),
             _ => u64::MAX,
         };
         let passed = self.positions.partition_point(|&(next, _)| next <= reached);

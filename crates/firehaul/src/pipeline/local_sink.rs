@@ -224,7 +224,8 @@ impl<O: Outlet> Sink for LocalSink<O> {
         summary.failed += u64::from(state.has_stopped);
         summary.retries += pace.map_or(0, |pace| pace.retries());
         let (limit, metrics) = pace.map(|pace| (pace.limit(), pace.metrics())).unwrap_or_default();
-        Progress { summary, limit, metrics, ..Progress::default() }
+        let added_latency = pace.and_then(|pace| pace.added_latency());
+        Progress { summary, limit, added_latency, metrics, ..Progress::default() }
     }
 }
 
@@ -246,7 +247,8 @@ impl<O: Outlet> Shared<O> {
             let mut state = self.state.lock();
             (state.before_parts, state.is_saved) = (before_parts, false);
             let ledger = &mut state.ledger;
-            ledger.next = ledger.next.max(stop.as_ref().map_or(reservation.end, Failure::index));
+            let end = reservation.records.last().map_or(0, |records| records.end);
+            ledger.next = ledger.next.max(stop.as_ref().map_or(end, Failure::index));
             ledger.reservations += u64::from(stop.is_none());
             ledger.written += encoded.written;
             ledger.later_pieces += encoded.later_pieces;
@@ -254,7 +256,14 @@ impl<O: Outlet> Shared<O> {
             ledger.is_rekeyed |= encoded.is_rekeyed;
             ledger.failed += failures.len() as u64;
         }
-        let Some(failure) = stop else { return Ok(()) };
+        let Some(failure) = stop else {
+            let next = self.state.lock().ledger.next;
+            return if failures.is_empty() {
+                Ok(())
+            } else {
+                self.dead_letters.check_room(0, next)
+            };
+        };
         self.state.lock().has_stopped = true;
         Err(Error::FailedWrites { failures: [failure].into(), cause: None })
     }

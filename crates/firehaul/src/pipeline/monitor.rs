@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use firehaul_qos::{EngineStatus, Limit};
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::format::NoteListener;
 use crate::message::{Message, OptionRef, Spelling};
+use crate::read::Allowance;
 use crate::{Error, Failure, Metrics, Summary};
 
 type Listener<T> = Option<Arc<dyn Fn(&T) + Send + Sync>>;
@@ -20,6 +21,7 @@ type Listener<T> = Option<Arc<dyn Fn(&T) + Send + Sync>>;
 pub struct Monitor {
     watched: Arc<Mutex<Watched>>,
     pub(crate) interrupt: CancellationToken,
+    pub(crate) reads: Arc<Allowance>,
     on_note: Listener<str>,
     on_failure: Listener<Failure>,
     pub(super) spelling: Spelling,
@@ -53,6 +55,8 @@ pub struct Progress {
     pub status: Option<EngineStatus>,
     /// What limits the job right now, unless it is starting or waits for its output file.
     pub limit: Option<Limit>,
+    /// How long requests now wait in a queue at the stores that the job uses, unless `max_added_latency` is off.
+    pub added_latency: Option<Duration>,
     /// This run's requests to the store that it writes to or, if there is none, to the one that it reads.
     pub metrics: Metrics,
 }
@@ -62,6 +66,7 @@ impl Default for Monitor {
         Self {
             watched: Arc::default(),
             interrupt: CancellationToken::new(),
+            reads: Arc::default(),
             on_note: None,
             on_failure: None,
             spelling: OptionRef::in_rust,
@@ -142,7 +147,7 @@ impl Monitor {
         Arc::new(move |note| monitor.note(note))
     }
 
-    pub(super) fn takes_failures(&self) -> bool {
+    pub(crate) fn takes_failures(&self) -> bool {
         self.on_failure.is_some()
     }
 
@@ -155,7 +160,7 @@ impl Monitor {
         }
     }
 
-    pub(super) async fn unless_interrupted<T>(
+    pub(crate) async fn unless_interrupted<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
@@ -172,11 +177,12 @@ impl fmt::Debug for Monitor {
 impl Watched {
     fn progress(&self) -> Progress {
         let Some((started, progress)) = &self.running else { return self.known };
-        let Progress { summary, status, limit, metrics, .. } = progress();
+        let Progress { summary, status, limit, added_latency, metrics, .. } = progress();
         Progress {
             summary: Summary { seconds: started.elapsed().as_secs_f64(), ..summary },
             limit: limit.or(status.map(|status| status.limit)),
             status,
+            added_latency,
             metrics,
             ..self.known
         }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use firehaul_qos::QosBuilder;
 use serde::{Deserialize, Serialize};
 
+use super::MaxFailures;
+
 /// How a job is run. All of this may differ between a run and the one that resumes it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -15,6 +17,10 @@ pub struct Options {
     /// Where records that failed or are in doubt go. With neither this nor
     /// [`Monitor::on_failure`](crate::job::Monitor::on_failure), the first stops the job.
     pub dead_letter: Option<PathBuf>,
+    /// Stops the job when this run has had more failures. It needs somewhere for them to go.
+    pub max_failures: Option<MaxFailures>,
+    /// Stops the job before Firestore would bill this run for more reads.
+    pub max_reads: Option<u64>,
     /// Replaces an existing output file, or a dead-letter file that holds something.
     pub overwrite: bool,
     /// Where to keep the checkpoint, which is removed when the job finishes.

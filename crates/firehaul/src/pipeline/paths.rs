@@ -84,8 +84,8 @@ pub(super) fn check(
 }
 
 fn check_no_backup(path: &Path) -> Result<(), Error> {
-    let is_backup = path.is_file()
-        && matches!(Manifest::beside(path), Ok(Some(Manifest { is_backup: true, .. })));
+    let manifest = || Manifest::beside(path).ok()?.or_else(|| Manifest::of_twin(path).ok()?);
+    let is_backup = path.is_file() && manifest().is_some_and(|manifest| manifest.is_backup);
     if is_backup && holds_something(path) {
         return Err(Error::usage(format!(
             "{} is a backup, and may be the only copy of what it holds; name another file",

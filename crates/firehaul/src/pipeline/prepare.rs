@@ -9,7 +9,7 @@ use super::checkpoint::Saved;
 use super::journal::{Entries, LazyPosition, Step};
 use super::reread::Reread;
 use super::sink::{Item, Sink};
-use super::source::Chunk;
+use super::source::{Chunk, Run};
 use super::{Effect, Emitter, Monitor, SharedTransform};
 use crate::read::Current;
 use crate::record::{Piece, Record, Unparsed};
@@ -71,56 +71,51 @@ impl<K: Sink> Preparer<K> {
         }
     }
 
-    /// Prepares a chunk whose first record has this number. It leaves out what an earlier run finished.
+    /// Prepares a chunk that has been numbered. It leaves out what an earlier run finished.
     ///
     /// If a transform's results grow large, they go to `early` in parts.
     pub(super) fn chunk<P>(
         &self,
         chunk: &Chunk<P>,
-        first: u64,
         position: Option<(u64, LazyPosition)>,
         early: &dyn Fn(Ready<K>),
     ) -> Result<Ready<K>, Error> {
         let micros = chunk.time.map_or(self.stamp.micros, Stamp::micros_of);
         let mut builder =
             Builder::new(self, Stamp { micros, ..self.stamp }, chunk.count() as usize);
-        builder.ready.reservation.end = first + chunk.count();
+        builder.ready.reservation.records = chunk.runs.iter().map(Run::numbers).collect();
         builder.ready.step.position = position;
         let mut lists_keys = self.keeps_entries;
-        self.for_each_wanted(chunk, first, &mut |start, record| {
-            if let Some((number, origin)) = start {
+        self.for_each_wanted(chunk, &mut |start, record| {
+            if let Some((number, origin, lane)) = start {
                 builder.end_record();
                 if let Some(mut part) = builder.take_if_full() {
                     if std::mem::take(&mut lists_keys) {
-                        self.add_keys(number, chunk, first, &mut part.step.entries);
+                        self.add_keys(number, chunk, &mut part.step.entries);
                     }
                     early(part);
                 }
-                builder.begin_record(number, origin);
+                builder.begin_record(number, origin).slot.lane = lane;
             }
             builder.add(record);
         });
         builder.finish()
     }
 
-    /// Gives `each` the records of a chunk that are still to do. A record's first piece comes with its number.
+    /// Gives `each` the records of a chunk that are still to do. A record's first piece comes with its number and lane.
     #[inline]
     fn for_each_wanted<P>(
         &self,
         chunk: &Chunk<P>,
-        mut next: u64,
-        each: &mut impl FnMut(Option<(u64, Origin)>, Result<&Record, Unparsed>),
+        each: &mut impl FnMut(Option<(u64, Origin, usize)>, Result<&Record, Unparsed>),
     ) {
         let mut is_wanted = false;
-        for (input, block) in &chunk.blocks {
-            if !self.earlier.wants(next..next + block.count()) {
-                next += block.count();
-                continue;
-            }
-            block.decode(&mut |line, record| {
+        for run in chunk.runs.iter().filter(|run| self.earlier.wants(run.numbers())) {
+            let mut next = run.numbers().start;
+            run.block.decode(&mut |line, record| {
                 let mut start = None;
                 if !record.as_ref().is_ok_and(|record| record.piece == Piece::Later) {
-                    start = Some((next, Origin { input: *input, line }));
+                    start = Some((next, Origin { input: run.input, line }, run.lane));
                     is_wanted = self.earlier.wants(next..next + 1);
                     next += 1;
                 }
@@ -133,9 +128,9 @@ impl<K: Sink> Preparer<K> {
 
     /// Adds the keys by which to read the rest of a chunk again, if the job stops before that has been prepared.
     #[cold]
-    fn add_keys<P>(&self, rest: u64, chunk: &Chunk<P>, first: u64, entries: &mut Entries) {
-        self.for_each_wanted(chunk, first, &mut |start, record| {
-            if let (Some((number, _)), Ok(record), Some((_, model))) = (start, record, &self.scan)
+    fn add_keys<P>(&self, rest: u64, chunk: &Chunk<P>, entries: &mut Entries) {
+        self.for_each_wanted(chunk, &mut |start, record| {
+            if let (Some((number, ..)), Ok(record), Some((_, model))) = (start, record, &self.scan)
                 && number >= rest
             {
                 entries.add_key(number, &model.key_text(record.stored_key()));
@@ -176,6 +171,11 @@ impl<K: Sink> Preparer<K> {
                 builder.put(Item::AlreadyWritten, None);
             } else if is_picked {
                 pieces.iter().for_each(|piece| builder.add(Ok(piece)));
+            } else if self.effect.backup.is_some() && !is_unchanged {
+                // It stays, so the backup must not end with a version that would undo its change.
+                builder.ready.step.backup.extend(
+                    pieces.iter().filter(|piece| piece.check().is_ok()).flat_map(json_line),
+                );
             }
             builder.end_record();
         }

@@ -148,6 +148,8 @@ pub(crate) struct Slot<'r> {
     /// Its `serial` is the write's number.
     pub(super) stamp: Stamp,
     pub(super) origin: Origin,
+    /// That of its [`Run`](super::source::Run).
+    pub(super) lane: usize,
     /// The stored record that it came from, if it did.
     pub(super) source: Option<(&'r dyn Model, &'r Record)>,
     pub(super) rereads: u8,

@@ -1,6 +1,7 @@
 //! Where a job's records come from.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -33,8 +34,7 @@ pub trait Source: Send + Sync + 'static {
 
 /// Records that a [`Source`] gives together, and its position after them.
 pub struct Chunk<P> {
-    /// Each with the index of its file, or of its part of a scan.
-    pub(super) blocks: Vec<(usize, Box<dyn Block>)>,
+    pub(super) runs: Vec<Run>,
     /// Absent where the last position stands.
     pub(super) position: Option<P>,
     pub(super) time: Option<SystemTime>,
@@ -53,18 +53,48 @@ impl<P> Chunk<P> {
     }
 
     pub(super) fn of(block: Box<dyn Block>, position: P) -> Self {
-        Self { blocks: vec![(0, block)], position: Some(position), ..Self::default() }
+        Self { runs: vec![Run::of(block)], position: Some(position), ..Self::default() }
     }
 
     pub(super) fn count(&self) -> u64 {
-        self.blocks.iter().map(|(_, block)| block.count()).sum()
+        self.runs.iter().map(|run| run.block.count()).sum()
+    }
+
+    /// Numbers the runs that have no number from `next` on, and moves that past them all.
+    pub(super) fn number_from(&mut self, next: &mut u64) {
+        for run in &mut self.runs {
+            run.first.get_or_insert(*next);
+            *next = run.numbers().end.max(*next);
+        }
+    }
+}
+
+/// Records that follow one another in their source.
+pub(super) struct Run {
+    pub(super) block: Box<dyn Block>,
+    /// The index of their file.
+    pub(super) input: usize,
+    /// Lanes share no key, so a store may take their records in turn. A chunk has each lane's runs side by side.
+    pub(super) lane: usize,
+    /// The number of the first. The source gives it only to records that come out of their order.
+    pub(super) first: Option<u64>,
+}
+
+impl Run {
+    pub(super) fn of(block: Box<dyn Block>) -> Self {
+        Self { block, input: 0, lane: 0, first: None }
+    }
+
+    pub(super) fn numbers(&self) -> Range<u64> {
+        let first = self.first.expect("the chunk has been numbered");
+        first..first + self.block.count()
     }
 }
 
 /// One with no records, that leaves the position as it was.
 impl<P> Default for Chunk<P> {
     fn default() -> Self {
-        Self { blocks: Vec::new(), position: None, time: None }
+        Self { runs: Vec::new(), position: None, time: None }
     }
 }
 

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio_util::sync::CancellationToken;
 
-use crate::record::{Invalid, PARTIAL, Record, Value, digest};
+use crate::record::{Invalid, PARTIAL, Record, digest};
 use crate::store::Evidence;
-use crate::write::Stamp;
+use crate::write::{Stamp, filters_of};
 
 /// A record's results are held until it has given the last, so there must be a bound.
 const MAX_RESULTS: usize = 100_000;
+
+const UNDESCRIBED: &str = "a program's own transform";
 
 /// Makes none, one or several records of each. A `Filter` is one, and so is a closure.
 ///
@@ -21,9 +23,9 @@ pub trait Transform: Send + Sync + 'static {
     fn apply(&self, record: &Record, out: &mut Emitter<'_>) -> Result<(), Invalid>;
 
     /// What it does. It goes into the checkpoint, and a job is not resumed with a transform that says otherwise.
-    /// A transform is not applied to the dead letters of one that says the same.
+    /// A transform is not applied to the dead letters of one that says the same, unless that is this default.
     fn describe(&self) -> String {
-        "a program's own transform".into()
+        UNDESCRIBED.into()
     }
 }
 
@@ -98,9 +100,7 @@ impl SharedTransform {
     pub(super) fn minding_marks(self) -> Self {
         let own = digest_of(&self.0.describe());
         Self::from(move |record: &Record, out: &mut Emitter<'_>| {
-            if let Some(Value::Map(error)) = record.get("__error__")
-                && matches!(error.get("filter"), Some(Value::Str(filter)) if filter == own)
-            {
+            if filters_of(record).any(|filter| Some(filter) == own.as_deref()) {
                 return out.emit(record.clone());
             }
             self.0.apply(&record.unmarked(), out)?;
@@ -113,9 +113,9 @@ impl SharedTransform {
     }
 }
 
-/// What a dead letter knows a transform by, given its description.
-pub(super) fn digest_of(description: &str) -> String {
-    format!("{:016x}", digest(description.as_bytes()))
+/// What a dead letter knows a transform by, given its description. Those that have none cannot be told apart.
+pub(super) fn digest_of(description: &str) -> Option<String> {
+    (description != UNDESCRIBED).then(|| format!("{:016x}", digest(description.as_bytes())))
 }
 
 impl<T: Transform> From<T> for SharedTransform {

@@ -9,10 +9,10 @@ use firehaul_qos::{Limit, ReadFailure, Retry};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::HeaderMap;
-use tokio::sync::OwnedSemaphorePermit;
 use tonic::Code;
 
 use super::Pace;
+use super::turn::Turn;
 use crate::message::{message, option};
 use crate::metrics::Setback;
 use crate::transport::{Call, Connection, Delivery, Fault, Replies, now};
@@ -31,11 +31,20 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 pub(crate) trait Resumable: Send + 'static {
     type Item: Send + 'static;
 
+    /// Whether each item is a billed read. If not, each call is one.
+    const BILLS_ITEMS: bool = true;
+
     fn connection(&self) -> &Connection;
 
     /// The call for all that has not been popped, or `None` if nothing is left. Whatever part of an item the
     /// last call left is dropped. `timeout` is how long the call may stay silent.
     fn request(&mut self, timeout: Duration) -> Option<Call>;
+
+    /// The call to make in place of the last [`request`](Self::request), for at most this many items. `None` if the
+    /// read cannot be cut so.
+    fn page(&mut self, _items: usize, _timeout: Duration) -> Option<Call> {
+        None
+    }
 
     /// Takes the call's next message, once the one before has been popped empty.
     fn push(&mut self, message: Bytes) -> Result<(), Status>;
@@ -73,7 +82,8 @@ pub(crate) struct Cursor<R> {
     pub(crate) read: R,
     pace: Arc<Pace>,
     retry: Retry,
-    call: Option<(Replies, OwnedSemaphorePermit)>,
+    is_paged: bool,
+    call: Option<(Replies, Turn)>,
     /// When the call was made, until its first reply.
     asked: Option<Instant>,
     /// How many calls in a row fell silent before they made any progress.
@@ -89,12 +99,20 @@ impl<R: Resumable> Cursor<R> {
             read,
             pace: pace.clone(),
             retry: Retry::default(),
+            is_paged: false,
             call: None,
             asked: None,
             silent_calls: 0,
             has_progressed: false,
             ending: None,
         }
+    }
+
+    /// Reads a page at a time, each in its turn, so as to add little latency. Each page sees the data as it then is.
+    pub(crate) fn paged(mut self) -> Self {
+        self.is_paged = true;
+        self.pace.paged_reads.fetch_add(1, Relaxed);
+        self
     }
 
     /// The items one by one. The stream ends after an error.
@@ -111,17 +129,17 @@ impl<R: Resumable> Cursor<R> {
         loop {
             match self.ending.take() {
                 Some(Ok(())) => {
-                    self.call = None;
+                    self.pace.throttle.lock().on_progress(now(), &mut self.retry, 0);
+                    self.end_call(Ok(()));
                     self.pace.recorder.on_request_succeeded();
                     self.read.end().map_err(Error::Service)?;
-                    self.pace.throttle.lock().on_progress(now(), &mut self.retry);
                 }
                 Some(Err(fault)) => self.recover(fault).await?,
                 None if self.call.is_none() => {
                     let Some(call) = self.read.request(self.patience()) else {
                         return Ok(None);
                     };
-                    self.start(call).await;
+                    self.start(call).await?;
                 }
                 None => {
                     let run = self.receive().await;
@@ -142,31 +160,33 @@ impl<R: Resumable> Cursor<R> {
         usual.saturating_mul(2u32.saturating_pow(self.silent_calls)).min(LONGEST_SILENCE).max(usual)
     }
 
-    async fn start(&mut self, call: Call) {
+    async fn start(&mut self, whole: Call) -> Result<(), Error> {
         self.has_progressed = false;
-        let slot =
-            self.pace.slots.clone().acquire_owned().await.expect("the slots are never closed");
-        loop {
-            let Err(until) = self.pace.throttle.lock().try_start(now(), &mut self.retry) else {
-                break;
-            };
-            let trouble = *self.pace.trouble.lock();
-            self.pace.hold(trouble, until).await;
-        }
+        let turn = Turn::take(&self.pace, &mut self.retry, self.is_paged).await?;
+        let patience = self.patience();
+        let call = turn.page.and_then(|items| self.read.page(items, patience)).unwrap_or(whole);
         self.asked = Some(now());
         let _wait = self.pace.waits.begin(Limit::Latency);
         match self.read.connection().stream(call).await {
             Ok(replies) => {
                 self.read.observe(&replies.headers);
-                self.call = Some((replies, slot));
+                self.call = Some((replies, turn));
             }
-            Err(fault) => self.ending = Some(Err(fault)),
+            Err(fault) => {
+                turn.end_with(Err(&fault));
+                self.ending = Some(Err(fault));
+            }
         }
+        Ok(())
+    }
+
+    fn end_call(&mut self, ending: Result<(), &Fault>) {
+        self.call.take().into_iter().for_each(|(_, turn)| turn.end_with(ending));
     }
 
     /// Waits for the first item, and takes those that have come with it.
     async fn receive(&mut self) -> Vec<R::Item> {
-        let (replies, _) = self.call.as_mut().expect("a call is open");
+        let (replies, turn) = self.call.as_mut().expect("a call is open");
         let most = self
             .pace
             .qos()
@@ -211,13 +231,15 @@ impl<R: Resumable> Cursor<R> {
         }
         if advanced || !run.is_empty() {
             (self.has_progressed, self.silent_calls) = (true, 0);
-            self.pace.throttle.lock().on_progress(now(), &mut self.retry);
+            turn.items += if R::BILLS_ITEMS { run.len() as u64 } else { 0 };
+            self.pace.throttle.lock().on_progress(now(), &mut self.retry, run.len());
+            self.pace.has_room.notify_waiters();
         }
         run
     }
 
     async fn recover(&mut self, mut fault: Fault) -> Result<(), Error> {
-        self.call = None;
+        self.end_call(Err(&fault));
         match fault.delivery {
             Delivery::TimedOut if !self.has_progressed => self.silent_calls += 1,
             Delivery::Fatal if self.read.outlives(&fault.status) => {
@@ -266,5 +288,11 @@ impl<R: Resumable> Cursor<R> {
         tracing::info!(code = %fault.status.code_name(), "a read broke off; resuming it");
         self.pace.hold(trouble, until).await;
         Ok(())
+    }
+}
+
+impl<R> Drop for Cursor<R> {
+    fn drop(&mut self) {
+        self.pace.paged_reads.fetch_sub(self.is_paged.into(), Relaxed);
     }
 }

@@ -1,10 +1,13 @@
 //! Reading: one resumable stream under every read, and what a scan needs of a store.
 
+mod allowance;
 mod cursor;
 mod pace;
 mod scanner;
 mod selection;
+mod turn;
 
+pub(crate) use self::allowance::Allowance;
 pub(crate) use self::cursor::{Cursor, Resumable, Step};
 pub(crate) use self::pace::Pace;
 pub use self::scanner::{Batch, Found, Listed, Part};

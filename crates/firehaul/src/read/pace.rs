@@ -1,13 +1,14 @@
 //! What a set of reads share: the throttle, the rate, the parallelism, and what they are waiting for.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use firehaul_qos::{Limit, Profile, Qos, QosBuilder, ReadThrottle};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
+use super::Allowance;
 use crate::metrics::Recorder;
 use crate::transport::now;
 use crate::{Address, Error, Metrics};
@@ -15,6 +16,13 @@ use crate::{Address, Error, Metrics};
 pub(crate) struct Pace {
     pub(super) throttle: Mutex<ReadThrottle>,
     pub(super) slots: Arc<Semaphore>,
+    /// Calls wait here for their turn, and the first hears when another makes progress or ends.
+    pub(super) line: tokio::sync::Mutex<()>,
+    pub(super) has_room: Notify,
+    /// How many unfinished reads go a page at a time.
+    pub(super) paged_reads: AtomicUsize,
+    /// Present if the reads are a job's, and are billed.
+    pub(crate) allowance: Option<Arc<Allowance>>,
     qos: Qos,
     pub(super) retries: AtomicU64,
     pub(super) recorder: Recorder,
@@ -29,14 +37,17 @@ impl Pace {
         profile: Profile,
         address: &Address,
     ) -> Result<Arc<Self>, Error> {
-        // The sizes of batches are for the store that is written, which may be another.
-        Ok(Self::of(qos.build(&profile.with_any_batch())?, address))
+        Ok(Self::of(qos.build_for_reads(&profile)?, address, None))
     }
 
-    pub(crate) fn of(qos: Qos, address: &Address) -> Arc<Self> {
+    pub(crate) fn of(qos: Qos, address: &Address, allowance: Option<Arc<Allowance>>) -> Arc<Self> {
         Arc::new(Self {
             throttle: Mutex::new(ReadThrottle::new(qos.clone(), fastrand::u64(..), now())),
             slots: Arc::new(Semaphore::new(qos.max_parallelism())),
+            line: tokio::sync::Mutex::new(()),
+            has_room: Notify::new(),
+            paged_reads: AtomicUsize::new(0),
+            allowance,
             qos,
             retries: AtomicU64::new(0),
             recorder: Recorder::new(address, "read"),
@@ -56,6 +67,10 @@ impl Pace {
 
     pub(crate) fn metrics(&self) -> Metrics {
         self.recorder.totals()
+    }
+
+    pub(crate) fn added_latency(&self) -> Option<Duration> {
+        self.throttle.lock().added_latency()
     }
 
     /// What most streams wait for, or `None` if they all wait for their consumer.

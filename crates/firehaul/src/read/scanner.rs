@@ -38,6 +38,11 @@ pub(crate) trait Scanner: Send + Sync {
     /// The records with these keys, in any order. Each distinct key comes back once.
     fn get(&self, keys: Vec<Vec<u8>>) -> BoxStream<'static, Result<Found, Error>>;
 
+    /// Keys in order that cut the selection into pieces of about equal size, if the store samples its keys.
+    fn split_keys(&self, _most: usize) -> BoxFuture<'_, Result<Vec<Vec<u8>>, Error>> {
+        async { Ok(Vec::new()) }.boxed()
+    }
+
     /// The first key that it can give, and the first past those, if there is one.
     fn key_range(&self) -> (&[u8], Option<&[u8]>) {
         (&[], None)

@@ -13,13 +13,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 pub(crate) use self::reread::Rereader;
-use crate::read::{Batch, Found, Pace, Part, Scanner, Selection, Snapshot};
+use crate::read::{Allowance, Batch, Found, Pace, Part, Scanner, Selection, Snapshot};
 use crate::record::Block;
 use crate::store::Store;
 use crate::{Database, Error, Metrics, Record};
 
-/// With this many parts for each stream, one large part does not hold up the end.
+/// With this many parts for each stream, one large part does not hold up the end. Each is in a job's checkpoint.
 const PARTS_PER_STREAM: usize = 8;
+const MOST_PARTS: usize = 512;
 
 /// Reads what a [`Selection`] picks, as [`Record`]s that a [`Writer`](crate::Writer) for the same address would
 /// write back exactly. Broken streams are resumed, and nothing is lost or repeated. Clones share one pace.
@@ -52,7 +53,12 @@ impl Scan {
 
     /// The same scan with a pace of its own, for reads that must go on while this one's streams wait to be taken.
     pub(crate) fn apart(&self) -> Result<Self, Error> {
-        let pace = Pace::of(self.pace.qos().clone(), self.store.address());
+        self.billed_to(self.pace.allowance.clone())
+    }
+
+    /// The same scan with a pace of its own, whose reads count against this allowance.
+    pub(crate) fn billed_to(&self, allowance: Option<Arc<Allowance>>) -> Result<Self, Error> {
+        let pace = Pace::of(self.pace.qos().clone(), self.store.address(), allowance);
         Self { pace, ..self.clone() }.with((*self.selection).clone())
     }
 
@@ -72,7 +78,7 @@ impl Scan {
         self.scanner.read(part)
     }
 
-    /// Reads everything, on as many streams as `max_parallelism` allows. Parts are interleaved.
+    /// Reads everything, on as many streams as add to the speed, up to `max_parallelism`. Parts are interleaved.
     pub fn batches(&self) -> BoxStream<'static, Result<Batch, Error>> {
         let scan = self.clone();
         let batches =
@@ -140,9 +146,15 @@ impl Scan {
         Ok(())
     }
 
+    /// Parts that are read at the same time lie far apart, and so on different nodes.
     pub(crate) async fn plan_all(&self) -> Result<Vec<Part>, Error> {
         let streams = self.pace.qos().max_parallelism();
-        self.plan(if streams == 1 { 1 } else { streams * PARTS_PER_STREAM }).await
+        let parts = self.plan(if streams == 1 {
+            1
+        } else {
+            (streams * PARTS_PER_STREAM).min(MOST_PARTS).max(streams)
+        });
+        Ok(scattered(parts.await?))
     }
 
     /// Reads the parts on tasks of their own, which end when the stream is dropped. Each batch comes with its
@@ -159,37 +171,49 @@ impl Scan {
         for _ in 0..streams {
             let (scan, queue, sender) = (self.clone(), queue.clone(), sender.clone());
             tasks.spawn(async move {
-                while let Some((index, part)) = { || queue.lock().next() }() {
-                    let send =
-                        async |batch| sender.send((index, batch)).await.map_err(|_| Error::Closed);
-                    let (mut batches, mut ended) = (scan.read(part), false);
-                    while let Some(batch) = batches.try_next().await? {
-                        ended = batch.rest.is_none();
-                        send(batch).await?;
+                let send = async |batch| sender.send(batch).await.map_err(|_| Error::Closed);
+                let read = async {
+                    while let Some((index, part)) = { || queue.lock().next() }() {
+                        let (mut batches, mut ended) = (scan.read(part), false);
+                        while let Some(batch) = batches.try_next().await? {
+                            ended = batch.rest.is_none();
+                            send(Ok((index, batch))).await?;
+                        }
+                        if !ended {
+                            let block: Box<dyn Block> = Box::new(Vec::new());
+                            send(Ok((index, Batch { block, rest: None }))).await?;
+                        }
                     }
-                    if !ended {
-                        let block: Box<dyn Block> = Box::new(Vec::new());
-                        send(Batch { block, rest: None }).await?;
-                    }
+                    Ok(())
+                };
+                // An error waits its turn, so that what has been read and paid for is not dropped.
+                if let Err(error) = read.await {
+                    let _ = send(Err(error)).await;
                 }
-                Ok::<_, Error>(())
             });
         }
         drop(sender);
         let next = async |(mut receiver, mut tasks): (
-            mpsc::Receiver<_>,
-            JoinSet<Result<(), Error>>,
+            mpsc::Receiver<Result<_, Error>>,
+            JoinSet<()>,
         )| loop {
             tokio::select! {
                 biased;
-                Some(ended) = tasks.join_next() => ended.expect("a read does not panic")?,
-                // With the last sender gone, the tasks must still be heard, in case one failed.
-                Some(batch) = receiver.recv() => return Ok(Some((batch, (receiver, tasks)))),
+                Some(ended) = tasks.join_next() => ended.expect("a read does not panic"),
+                // With the last sender gone, the tasks must still be heard, in case one panicked.
+                Some(batch) = receiver.recv() => return Ok(Some((batch?, (receiver, tasks)))),
                 else => return Ok(None),
             }
         };
         stream::try_unfold((receiver, tasks), next).boxed()
     }
+}
+
+/// The items in an order in which each lies far from the few before it.
+pub(crate) fn scattered<T>(items: Vec<T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items.into_iter().enumerate());
+    items.sort_by_key(|(index, _)| index.reverse_bits());
+    items.into_iter().map(|(_, item)| item).collect()
 }
 
 impl fmt::Debug for Scan {

@@ -24,6 +24,9 @@ use crate::transport::{self, Delivery, Fault, Route};
 use crate::write::{Encoded, Head, Write};
 use crate::{Address, Error, Status};
 
+/// The most keys at which Bigtable lets a new table be split.
+pub(crate) const MOST_SPLITS: usize = 100;
+
 /// Gives an address that names no project the default one, and checks an address that was put together by hand.
 pub(crate) fn resolve(mut address: Address, route: &Route) -> Result<Address, Error> {
     if !address.names_project() {
@@ -67,6 +70,9 @@ pub(crate) trait Store: Any + Send + Sync {
     fn create<'a>(&'a self, _schema: &'a Value) -> BoxFuture<'a, Result<(), Error>> {
         async { Ok(()) }.boxed()
     }
+
+    /// Has its table split at these keys, if it comes to create it.
+    fn split_when_created(&self, _keys: Vec<Vec<u8>>) {}
 
     /// Turns a record into a write, or says which limit it breaks.
     fn encode(&self, record: &Record, head: &Head<'_>) -> Result<Encoded, Invalid>;

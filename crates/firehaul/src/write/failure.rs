@@ -37,13 +37,11 @@ pub(crate) enum Subject {
 
 impl Subject {
     pub(crate) fn record(record: &Record) -> Self {
-        let mut json = Vec::new();
-        record.keep_json(&mut json);
-        Self::Json(json)
+        Self::Json(json_of(record))
     }
 
     pub(crate) fn text_of(record: &Record) -> Self {
-        Self::Text(record.to_string().into())
+        Self::Text(json_of(record))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -52,6 +50,19 @@ impl Subject {
             Self::Json(bytes) | Self::Text(bytes) => bytes.len(),
         }
     }
+}
+
+fn json_of(record: &Record) -> Vec<u8> {
+    let mut json = Vec::new();
+    record.keep_json(&mut json);
+    json
+}
+
+/// The digests of the transforms that a dead letter has been through.
+pub(crate) fn filters_of(record: &Record) -> impl Iterator<Item = &str> {
+    let Some(Value::Map(error)) = record.get("__error__") else { return "".split_whitespace() };
+    let Some(Value::Str(filters)) = error.get("filter") else { return "".split_whitespace() };
+    filters.split_whitespace()
 }
 
 impl From<Rejection> for Failure {
@@ -225,7 +236,11 @@ impl Failure {
             extra.push("file", file);
             extra.push("line", line as i64);
         }
-        filter.inspect(|&filter| extra.push("filter", filter));
+        let earlier =
+            record.into_iter().flat_map(filters_of).filter(|&earlier| Some(earlier) != filter);
+        if let filters @ [_, ..] = &*Vec::from_iter(earlier.chain(filter)) {
+            extra.push("filter", &filters.join(" "));
+        }
         extra.end();
         Ok(())
     }

@@ -10,7 +10,7 @@ use firehaul_qos::Safety;
 use foldhash::quality::FixedState;
 
 pub use self::failure::Failure;
-pub(crate) use self::failure::{Rejection, Subject};
+pub(crate) use self::failure::{Rejection, Subject, filters_of};
 pub(crate) use self::rules::{Head, Key, Stamp};
 pub use self::rules::{Op, Rules};
 use crate::record::Record;

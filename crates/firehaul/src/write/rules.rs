@@ -219,7 +219,7 @@ impl<'a> Head<'a> {
                 (OPTIONS, _) => rules = Cow::Owned(rules.or_kept(field)?),
                 ("__error__", _) if is_in_doubt(record) => {
                     return Err(Invalid::new(
-                        "the record may have been applied already; check, then remove its `__error__` to send it again",
+                        "the record may have been applied already; check, then remove the `code` from its `__error__` to send it again",
                     ));
                 }
                 ("__text__", _) => {

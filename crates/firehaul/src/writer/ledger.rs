@@ -14,6 +14,9 @@ use super::state::Queued;
 use crate::Status;
 use crate::transport::now;
 
+/// After a longer pause, Firestore may have merged the ranges that it split for the job's load.
+const RAMP_UP_KEPT: Duration = Duration::from_secs(600);
+
 /// Where each record of a job stands. Records are numbered in the order of their source, and each write has a
 /// [number](write_number) made from its record's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,6 +26,8 @@ pub(crate) struct Ledger {
     pub(crate) next: u64,
     /// Those before `next` that are still to do.
     pub(crate) pending: Numbers,
+    /// Those too, in order, of a source that has been read in several places at once, and has not given them yet.
+    pub(crate) gaps: Vec<Range<u64>>,
     /// The writes that have ended, of pending records that have several.
     pub(crate) ended: Numbers,
     /// The pending writes that may have been applied, and that a repeat could harm.
@@ -38,6 +43,8 @@ pub(crate) struct Ledger {
     /// Whether starting afresh could apply something twice.
     pub(crate) sent_unsafe: bool,
     pub(crate) sent_generated_ids: bool,
+    /// How many writes the ramp-up had counted, and when.
+    pub(crate) ramp_up: Option<(u64, SystemTime)>,
     pub(crate) written: u64,
     pub(crate) failed: u64,
     pub(crate) in_doubt: u64,
@@ -58,6 +65,42 @@ impl Ledger {
     pub(crate) fn wants(&self, records: Range<u64>) -> bool {
         records.end > self.next
             || self.pending.first_from(records.start).is_some_and(|first| first < records.end)
+            || self
+                .gaps
+                .get(self.first_gap_from(records.start))
+                .is_some_and(|gap| gap.start < records.end)
+    }
+
+    /// The first record that is still to do.
+    pub(crate) fn first_wanted(&self) -> u64 {
+        let firsts =
+            self.pending.first_from(0).into_iter().chain(self.gaps.first().map(|gap| gap.start));
+        firsts.min().unwrap_or(self.next)
+    }
+
+    /// The index of the first gap that has this record or lies after it.
+    fn first_gap_from(&self, record: u64) -> usize {
+        self.gaps.partition_point(|gap| gap.end <= record)
+    }
+
+    /// Makes these records pending, unless they have ended.
+    fn enter(&mut self, records: Range<u64>) {
+        if records.end > self.next {
+            self.gaps.push(std::mem::replace(&mut self.next, records.end)..records.end);
+        }
+        let start = self.first_gap_from(records.start);
+        let end = self.gaps.partition_point(|gap| gap.start < records.end).max(start);
+        let mut left = Vec::new();
+        for gap in &self.gaps[start..end] {
+            (gap.start.max(records.start)..gap.end.min(records.end))
+                .for_each(|number| self.pending.insert(number));
+            left.extend(
+                [gap.start..records.start, records.end..gap.end]
+                    .into_iter()
+                    .filter(|side| !side.is_empty()),
+            );
+        }
+        self.gaps.splice(start..end, left);
     }
 
     /// Whether anything has been written, or may have been.
@@ -90,8 +133,8 @@ fn union(one: Option<Range<SystemTime>>, other: Range<SystemTime>) -> Range<Syst
 /// Records that a job enters in the ledger all at once, before it hands over their writes.
 #[derive(Default)]
 pub(crate) struct Reservation {
-    /// The records before this are pending from now on, unless they have ended.
-    pub(crate) end: u64,
+    /// These are pending from now on, unless they have ended.
+    pub(crate) records: Vec<Range<u64>>,
     /// The records that do not have just one write, or of whose writes some have ended.
     pub(crate) fan_outs: Vec<FanOut>,
     /// The doubtful writes that turned out never to have been applied.
@@ -134,6 +177,11 @@ impl LedgerState {
             .map(|key| (key, quiet_at))
             .collect();
         held.iter().for_each(|&(key, until)| engine.hold(key, until));
+        if let Some((earned, at)) = ledger.ramp_up
+            && at.elapsed().is_ok_and(|pause| pause < RAMP_UP_KEPT)
+        {
+            engine.resume_ramp_up(earned);
+        }
         let window = ledger.doubtful_within.take();
         Self {
             fan_outs: HashMap::default(),
@@ -159,10 +207,11 @@ impl LedgerState {
         self.ledger.next - 1
     }
 
-    pub(super) fn reserve(&mut self, Reservation { end, fan_outs, not_applied }: Reservation) {
-        while self.ledger.next < end {
-            self.take_number();
-        }
+    pub(super) fn reserve(&mut self, Reservation { records, fan_outs, not_applied }: Reservation) {
+        records
+            .into_iter()
+            .filter(|records| !records.is_empty())
+            .for_each(|records| self.ledger.enter(records));
         not_applied.into_iter().for_each(|number| self.clear_doubt(number));
         for FanOut { record, writes, ended } in fan_outs {
             self.ledger.ended.remove_writes_of(record);

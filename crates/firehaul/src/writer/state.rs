@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use firehaul_qos::{Engine, Qos, Safety};
 use http::HeaderMap;
@@ -223,6 +223,8 @@ impl State {
             in_doubt,
             skipped,
             retries,
+            ramp_up: Some((self.engine.ramp_up_earned(), SystemTime::now()))
+                .filter(|&(earned, _)| earned > 0),
             ..self.running.snapshot(last_deadline)
         }
     }

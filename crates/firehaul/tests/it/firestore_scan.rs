@@ -273,7 +273,7 @@ async fn many_collections_are_cut_between_with_no_request_for_each() {
     let calls = Log::new();
     let note = calls.sink();
     rig.sandbox.intercept(move |_| (note(()), Action::Serve).1);
-    let scan = rig.paced("", qos());
+    let scan = rig.paced("", qos().max_added_latency(None));
     let parts = scan.plan(8).await.unwrap();
     assert_eq!(parts.len(), 8);
     assert_eq!(names(&scan, parts).await, paths);

@@ -220,7 +220,8 @@ on_both_stores! {
                 true => Action::Fail(status.clone()),
                 false => Action::Serve,
             });
-            assert_eq!(run(rig.writer(), (0..16).map(|key| store.add(key, 1))).await, [15, 1, 0, 0]);
+            let writer = rig.writer_with(qos().max_added_latency(None));
+            assert_eq!(run(writer, (0..16).map(|key| store.add(key, 1))).await, [15, 1, 0, 0]);
             assert_eq!(rig.failures.take()[0].index(), 11);
             assert_eq!((calls.take().len(), rig.sandbox.stats().applied), (1 + 2 * 4, 15));
         }

@@ -186,6 +186,8 @@ impl Run {
     }
 }
 
+/// The other side of a verify takes a time of its own, which says nothing of the application's database.
 fn is_pinned(call: &Call) -> bool {
-    matches!(&call.message, Message::RunQuery(request) if request.consistency_selector.is_some())
+    let Message::RunQuery(request) = &call.message else { return false };
+    request.consistency_selector.is_some() && request.parent.starts_with("projects/p/")
 }

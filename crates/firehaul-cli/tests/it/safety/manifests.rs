@@ -335,7 +335,7 @@ fn an_export_of_one_family_does_not_delete_the_others() {
     scene.run(&format!("export {TABLE} cf.jsonl --family cf")).exits(0);
     let delete = format!("import cf.jsonl {TABLE} --op delete");
     scene.run(&delete).exits(2).says("--family cf");
-    scene.run(&format!("{delete} --family cf")).exits(0).says("1 deleted");
+    scene.run(&format!("{delete} --family cf")).exits(0);
     assert_eq!(scene.sandbox.row("projects/p/instances/i/tables/t", "a").unwrap().len(), 1);
 }
 
@@ -346,4 +346,53 @@ fn an_export_that_gets_a_new_name_says_so() {
     scene.run(&format!("import a.jsonl {ROOT}/orgs/beta")).exits(0).says(r#"from "orgs/acme""#);
     scene.run(&format!(r#"export {ROOT}/plans b.jsonl --jq .__name__="x/"+.__name__"#)).exits(0);
     scene.run(&format!("import b.jsonl {OTHER_ROOT}")).exits(0).says(r#"from "plans""#);
+}
+
+#[test]
+fn a_manifest_follows_its_file_through_a_rotation() {
+    let scene = tenants();
+    for path in ["/orgs/acme", "/orgs/beta", "/plans"] {
+        for (from, to) in [("old.jsonl", "older.jsonl"), ("new.jsonl", "old.jsonl")] {
+            let _ = fs::rename(scene.path(from), scene.path(to));
+        }
+        scene.run(&format!("export {ROOT}{path} new.jsonl")).exits(0);
+    }
+    let paths =
+        ["older.jsonl", "old.jsonl", "new.jsonl"].map(|name| scene.manifest(name)["path"].clone());
+    assert_eq!(paths, ["orgs/acme", "orgs/beta", "plans"]);
+}
+
+#[test]
+fn a_file_does_not_borrow_the_manifest_of_another_that_is_named_like_it() {
+    let scene = tenants();
+    scene.run(&format!("export {ROOT}/orgs/acme a.jsonl.gz")).exits(0);
+    scene.write("a.jsonl", r#"{"__name__":"plans/x"}"#);
+    scene.run(&format!("import a.jsonl {OTHER_ROOT}")).exits(0).never_says("orgs/acme");
+    assert_eq!(scene.names(OTHER_ROOT), ["plans/x"]);
+}
+
+#[test]
+fn a_pattern_does_not_pass_over_a_missing_or_unfinished_file() {
+    let scene = tenants();
+    ["a", "b"]
+        .iter()
+        .for_each(|name| _ = scene.run(&format!("export {ROOT} {name}.jsonl")).exits(0));
+    fs::rename(scene.path("b.jsonl"), scene.path("b.jsonl.firehaul-partial")).unwrap();
+    for (other, words) in [("manifest", "b.jsonl is missing"), ("partial", "has not finished")] {
+        scene
+            .run(&format!("import a.jsonl b.jsonl.firehaul-{other} {OTHER_ROOT}"))
+            .exits(2)
+            .says(words);
+    }
+    assert!(scene.names(OTHER_ROOT).is_empty());
+}
+
+#[test]
+fn text_that_is_typed_into_a_column_of_numbers_keeps_its_spelling() {
+    let scene = Scene::new();
+    scene.import(r#"{"__name__":"a","zip":90210}"#, USERS, "").exits(0);
+    scene.run(&format!("export {USERS} a.csv")).exits(0);
+    scene.write("a.csv", scene.read("a.csv").replace("90210", "02134"));
+    scene.run(&format!("import a.csv {USERS}")).exits(0);
+    assert_eq!(scene.exported(USERS), [json!({"__name__": "a", "zip": "02134"})]);
 }

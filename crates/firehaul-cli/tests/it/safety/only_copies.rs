@@ -1,9 +1,13 @@
 //! No job destroys what may be the only copy of something.
 
 use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
 
+use firehaul_sandbox::Action;
 use serde_json::json;
 
+use crate::process::{is_write, nth};
 use crate::support::{Scene, TABLE, USERS, record, records, run};
 
 fn filled() -> Scene {
@@ -174,4 +178,69 @@ fn a_variable_that_is_not_set_never_widens_a_job() {
         assert_eq!(run(&format!("export {address}")).exits(0).stdout.lines().count(), 3);
     }
     run("delete firestore://-/users --yes").exits(0).says("3 deleted");
+}
+
+#[test]
+fn a_job_stops_when_its_backup_is_taken_from_under_it() {
+    let mishaps: [(fn(PathBuf) -> io::Result<()>, _); 2] =
+        [(fs::remove_file, "has been moved"), (|path| fs::write(path, ""), "cut it short")];
+    for (mishap, words) in mishaps {
+        let scene = Scene::new();
+        scene.import(records(USERS, 3000), USERS, "").exits(0);
+        let (backup, mut is_first) = (scene.path("backup.jsonl"), nth(1, is_write));
+        scene.sandbox.intercept(move |call| {
+            if is_first(call) {
+                mishap(backup.clone()).unwrap();
+            }
+            Action::Serve
+        });
+        scene.run(&format!("delete {USERS} --yes --backup backup.jsonl")).exits(1).says(words);
+        assert!(scene.keys().len() > 2900);
+    }
+}
+
+#[test]
+fn restoring_a_backup_does_not_undo_the_change_that_saved_a_document() {
+    let scene = Scene::on_one_thread();
+    let users = scene.store(USERS);
+    users.merge("a", json!({"state": "old"}));
+    let mut is_first = nth(1, is_write);
+    scene.sandbox.intercept(move |call| {
+        if is_first(call) {
+            users.merge("a", json!({"state": "new"}));
+        }
+        Action::Serve
+    });
+    scene
+        .run(&format!(r#"delete {USERS} --where state=="old" --yes --backup backup.jsonl"#))
+        .exits(0);
+    scene.run(&format!("import backup.jsonl {USERS}")).exits(0);
+    assert_eq!(scene.exported(USERS), [json!({"__name__": "a", "state": "new"})]);
+}
+
+#[test]
+fn a_dead_letter_keeps_a_number_that_is_out_of_range_and_the_filters_that_it_has_been_through() {
+    let scene = Scene::new();
+    scene
+        .import(r#"{"__name__":"k","n":1e999}"#, USERS, "--jq . --dead-letter dead.jsonl")
+        .exits(3);
+    assert!(scene.read("dead.jsonl").contains("1e999"));
+    let (filter, letters) = ("--jq .n+=1", "--dead-letter dead.jsonl --overwrite");
+    scene
+        .import(r#"{"__name__":"k","n":1,"v":[[1]]}"#, USERS, &format!("{filter} {letters}"))
+        .exits(3);
+    scene.import(scene.read("dead.jsonl"), USERS, letters).exits(3);
+    scene.import(scene.read("dead.jsonl").replace("[[1]]", "1"), USERS, filter).exits(0);
+    assert_eq!(scene.exported(USERS), [json!({"__name__": "k", "n": 2, "v": 1})]);
+}
+
+#[test]
+fn a_filter_cannot_take_a_cells_text_for_a_number() {
+    let scene = Scene::new();
+    scene.import(record(TABLE, "a"), TABLE, "").exits(0);
+    let export = |filter| scene.run(&format!("export {TABLE} --latest --jq {filter}"));
+    for filter in ["select(.cf.n>5)", ".cf.n*=2", "select(5>=.cf.n)"] {
+        export(filter).exits(1).says("tonumber");
+    }
+    assert!(export(r#".cf.n|=("0"*2)+(tonumber*2|tostring)"#).exits(0).stdout.contains(r#""002""#));
 }

@@ -27,7 +27,7 @@ fn a_rehearsed_update_shows_every_change_and_totals_by_field() {
         .exits(0)
         .says("\"0\" would change:\n  new: (absent) → 1\n  p.a: 0 → \"1\"\n  p.email: \"e\" → (absent)\n")
         .says("by field:\n  new: added in 7\n  p.a: changed in 7\n  p.email: removed in 7\n")
-        .says("would bill 14 reads, 7 writes and 0 deletes");
+        .says("would bill 15 reads, 7 writes and 0 deletes");
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_rehearsed_copy_shows_what_it_would_write_and_a_real_one_is_no_rehearsal() {
         .run(&format!("{copy} --rehearse"))
         .exits(0)
         .says(r#"It would write {"__name__":"0","zip":"z0"}"#);
-    assert_eq!(ended.says("7 reads, 7 writes").stderr.matches("It would write").count(), 5);
+    assert_eq!(ended.says("8 reads, 7 writes").stderr.matches("It would write").count(), 5);
     scene.run(&copy).exits(0).never_says("rehearsal");
 }
 

@@ -28,10 +28,11 @@ use self::header::Header;
 use self::hints::Hints;
 use self::options::Type;
 pub use self::options::{CsvOptions, DateOrder, Decimal, Totals};
-use self::rows::{Cutter, Dialect, Rows};
+use self::rows::{Cutter, Dialect, READ_SIZE, Rows};
 use self::table::Table;
 pub(super) use self::write::write;
-use super::{Block, Blocks, Destination, InputFile, Stream, malformed, misused};
+use super::seek::without_places;
+use super::{Block, Blocks, Destination, InputFile, Place, Stream, TextCutter, malformed, misused};
 use crate::message::{Message, message, option};
 
 /// The column that holds, as a JSON object, the fields that got no column of their own.
@@ -39,24 +40,19 @@ const REST: &str = "__rest__";
 
 /// `usual` is the delimiter that the format's name implies.
 pub(super) fn read(source: InputFile, usual: u8) -> io::Result<Blocks> {
-    let zone = Table::zone(&source.options.csv)?;
     let sheet = Sheet::open(source)?;
-    let Some(header) = Header::find(&sheet, usual)? else {
+    let Some(cutter) = sheet.settle(usual)? else {
         sheet.source.note("it has no rows");
         return Ok(Box::new(std::iter::empty()));
     };
-    let mut columns = columns::declare(&sheet, &header)?;
-    let hints = Hints::of(&header.names, sheet.source.is_edited_export);
-    let end = survey::survey(&sheet, &header, hints.as_ref(), &mut columns)?;
-    let columns = columns::settle(&sheet, &header, columns)?;
-    let table = Arc::new(Table::new(&sheet, columns, hints, zone));
     let input = sheet.source.tracked(sheet.rewound()?, sheet.file.metadata()?.len());
-    let runs = sheet.body(input, &header);
-    Ok(Box::new(runs.map(move |rows| {
-        let mut rows = rows?;
-        rows.keep_above(end);
-        Ok(Box::new((table.clone(), rows)) as Box<dyn Block>)
-    })))
+    Ok(without_places(cutter(sheet.decoded(input), Place::START, READ_SIZE)))
+}
+
+/// In another encoding, a place in the text is no place in the file.
+pub(super) fn cutter(source: InputFile, usual: u8) -> io::Result<Option<TextCutter>> {
+    let sheet = Sheet::open(source)?;
+    if sheet.encoding.is_some() { Ok(None) } else { sheet.settle(usual) }
 }
 
 /// An input that can be read again and again.
@@ -94,26 +90,49 @@ impl Sheet {
         Ok(Box::new(self.file.clone()))
     }
 
-    /// The rows below the header, in runs of which none is empty.
-    fn body(
-        &self,
-        input: Stream,
-        header: &Header,
-    ) -> impl Iterator<Item = io::Result<Rows>> + use<> {
-        let names = header.names.clone();
-        self.cut(input, header.dialect, header.first_row).filter_map(move |mut run| {
-            let Ok(rows) = &mut run else { return Some(run) };
-            rows.drop_headers(&names);
-            let is_empty = rows.iter().len() == 0;
-            (!is_empty).then_some(run)
-        })
+    /// Makes the first pass, and gives what makes the second, unless there are no rows.
+    fn settle(&self, usual: u8) -> io::Result<Option<TextCutter>> {
+        let zone = Table::zone(self.options())?;
+        let Some(header) = Header::find(self, usual)? else { return Ok(None) };
+        let mut columns = columns::declare(self, &header)?;
+        let hints = Hints::of(&header.names, self.source.is_edited_export);
+        let end = survey::survey(self, &header, hints.as_ref(), &mut columns)?;
+        let columns = columns::settle(self, &header, columns)?;
+        let (table, max_row) =
+            (Arc::new(Table::new(self, columns, hints, zone)), self.source.max_record());
+        Ok(Some(Arc::new(move |text, place, read_size| {
+            let table = table.clone();
+            let runs =
+                Cutter::new(text, header.dialect, header.first_row, max_row).at(place, read_size);
+            Box::new(body(runs, &header).map(move |rows| {
+                let mut rows = rows?;
+                rows.keep_above(end);
+                let place = rows.end;
+                Ok((Box::new((table.clone(), rows)) as Box<dyn Block>, place))
+            }))
+        })))
+    }
+
+    fn decoded(&self, input: Stream) -> Stream {
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        decoder.encoding(self.encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+        Box::new(decoder.build(input))
     }
 
     fn cut(&self, input: Stream, dialect: Dialect, first_line: u64) -> Cutter<Stream> {
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(self.encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
-        Cutter::new(Box::new(decoder.build(input)), dialect, first_line, self.source.max_record())
+        Cutter::new(self.decoded(input), dialect, first_line, self.source.max_record())
     }
+}
+
+/// The rows below the header, in runs of which none is empty.
+fn body(runs: Cutter<Stream>, header: &Header) -> impl Iterator<Item = io::Result<Rows>> + use<> {
+    let names = header.names.clone();
+    runs.filter_map(move |mut run| {
+        let Ok(rows) = &mut run else { return Some(run) };
+        rows.drop_headers(&names);
+        let is_empty = rows.iter().len() == 0;
+        (!is_empty).then_some(run)
+    })
 }
 
 fn says_total(cell: &[u8]) -> bool {

@@ -6,9 +6,10 @@ use std::ops::Range;
 use csv_core::{ReadFieldResult, ReaderBuilder};
 use memchr::{memchr, memchr_iter, memchr2, memchr2_iter, memchr3};
 
+use crate::format;
 use crate::message::{Message, message, option};
 
-const READ_SIZE: usize = 64 << 10;
+pub(super) const READ_SIZE: usize = 64 << 10;
 
 /// A row's write takes no more cells than this, and a document far fewer.
 const MAX_CELLS: usize = 100_001;
@@ -30,6 +31,8 @@ pub(super) struct Rows {
     /// Where each cell ends, from the start of its row's text.
     ends: Vec<u32>,
     places: Vec<Place>,
+    /// Where the text goes on after them.
+    pub(super) end: format::Place,
 }
 
 struct Place {
@@ -120,6 +123,8 @@ pub(super) struct Cutter<R> {
     /// What is in no run yet, and the line that it starts on.
     rest: Vec<u8>,
     line: u64,
+    offset: u64,
+    read_size: usize,
 }
 
 enum Halt {
@@ -132,7 +137,21 @@ impl<R: Read> Cutter<R> {
     pub(super) fn new(input: R, dialect: Dialect, first_line: u64, max_row: usize) -> Self {
         let reader = ReaderBuilder::new().delimiter(dialect.delimiter).build();
         let parser = Parser { reader, dialect, ended: false };
-        Self { input, parser, max_row, first_line, rest: Vec::new(), line: 1 }
+        Self {
+            input,
+            parser,
+            max_row,
+            first_line,
+            rest: Vec::new(),
+            line: 1,
+            offset: 0,
+            read_size: READ_SIZE,
+        }
+    }
+
+    /// For an input that starts at this place in the text, and runs of about this size.
+    pub(super) fn at(self, place: format::Place, read_size: usize) -> Self {
+        Self { line: place.line, offset: place.offset, read_size, ..self }
     }
 
     fn next_run(&mut self) -> io::Result<Option<Rows>> {
@@ -140,12 +159,14 @@ impl<R: Read> Cutter<R> {
             let mut rows = Rows { raw: std::mem::take(&mut self.rest), ..Rows::default() };
             // Doubling keeps the work on a long row, which is cut again after each read, linear.
             let room = (self.max_row + 2).saturating_sub(rows.raw.len());
-            let wanted = rows.raw.len().min(room).max(READ_SIZE);
+            let wanted = rows.raw.len().min(room).max(self.read_size);
             rows.raw.reserve_exact(wanted);
             self.parser.ended =
                 (&mut self.input).take(wanted as u64).read_to_end(&mut rows.raw)? < wanted;
             let (used, halt) = self.cut(&mut rows);
             self.rest = rows.raw[used..].to_vec();
+            self.offset += used as u64;
+            rows.end = format::Place { offset: self.offset, line: self.line };
             let cause = match halt {
                 _ if !rows.places.is_empty() => return Ok(Some(rows)),
                 Halt::Broken(cause) => cause,
@@ -163,7 +184,7 @@ impl<R: Read> Cutter<R> {
 
     /// Cuts as many rows as `rows.raw` holds, and tells how much of it they take.
     fn cut(&mut self, rows: &mut Rows) -> (usize, Halt) {
-        let Rows { raw, text, ends, places } = rows;
+        let Rows { raw, text, ends, places, .. } = rows;
         // A line feed may follow in the next read.
         let raw = raw.strip_suffix(b"\r").filter(|_| !self.parser.ended).unwrap_or(raw);
         *text = vec![0; raw.len() + 1];

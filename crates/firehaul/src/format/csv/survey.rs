@@ -7,7 +7,7 @@ use super::header::Header;
 use super::hints::{Hint, Hints, TYPES};
 use super::rows::Row;
 use super::spelling::apparent_type;
-use super::{CsvOptions, Sheet, Totals, Type, fault, says_total, table};
+use super::{CsvOptions, Sheet, Totals, Type, body, fault, says_total, table};
 use crate::message::{Quoted, message, option};
 use crate::record::Record;
 
@@ -18,7 +18,8 @@ pub(super) fn survey(
     hints: Option<&Hints>,
     columns: &mut [Draft],
 ) -> io::Result<u64> {
-    let mut runs = sheet.body(sheet.rewound()?, header).peekable();
+    let mut runs =
+        body(sheet.cut(sheet.rewound()?, header.dialect, header.first_row), header).peekable();
     let (options, mut has_earlier_total, mut end) = (sheet.options(), false, u64::MAX);
     let (mut parsed, mut respelled) = (Record::new(), Respelled::default());
     while let Some(rows) = runs.next().transpose()? {

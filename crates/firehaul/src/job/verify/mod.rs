@@ -148,8 +148,12 @@ impl Verify {
         options: &Options,
         monitor: &Monitor,
     ) -> Result<Report, Error> {
-        if options.dead_letter.is_some() || options.overwrite {
-            let name = if options.overwrite { "overwrite" } else { "dead_letter" };
+        let given = [
+            ("overwrite", options.overwrite),
+            ("dead_letter", options.dead_letter.is_some()),
+            ("max_failures", options.max_failures.is_some()),
+        ];
+        if let Some((name, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
             return Err(unused(name, "it compares every record, and writes no file"));
         }
         let rules =

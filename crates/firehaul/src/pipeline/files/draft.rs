@@ -156,7 +156,7 @@ impl Draft {
             return Err(Error::file(&place)(io::Error::other(cause)));
         }
         // After a crash here, a file may lack its manifest, but never has another's.
-        Manifest::remove_beside(&place);
+        Manifest::release(&place);
         rename_durably(whole, &place).map_err(Error::file(&place))?;
         manifest.map_or(Ok(()), |manifest| manifest.save_beside(&place))
     }

@@ -1,6 +1,6 @@
 //! Which files of a folder a job reads, on disk or in a bucket.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -41,7 +41,7 @@ pub(super) fn walk(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// The name that a file has once it is unpacked.
-fn unpacked(file: &Path) -> PathBuf {
+pub(super) fn unpacked(file: &Path) -> PathBuf {
     if Compression::of(file) == Compression::None { file.into() } else { file.with_extension("") }
 }
 
@@ -94,15 +94,15 @@ impl<'a> Search<'a> {
         Self { end, options, monitor, own, format_option, manifests: Mutex::default() }
     }
 
-    /// The manifest of a local file that has been renamed or copied within its folder, if its digest leaves no doubt.
+    /// The manifest of a local file that has been renamed or copied within its folder.
     /// One that `has_own` by name gives that up only for a manifest whose file is gone.
     pub(super) fn manifest_by_content(
         &self,
         file: &Path,
         bytes: u64,
         has_own: bool,
-    ) -> Option<Manifest> {
-        let (folder, mut known) = (resolve(file).parent()?.to_owned(), self.manifests.lock());
+    ) -> Result<Option<Manifest>, Error> {
+        let (folder, mut known) = (resolve(file).with_file_name(""), self.manifests.lock());
         let all = known.entry(folder).or_insert_with_key(|folder| Manifest::all_in(folder));
         let own = std::cell::LazyCell::new(|| Digest::of(file).ok());
         let mut alike = all.iter().filter(|(name, Manifest { digest, records, .. })| {
@@ -110,24 +110,37 @@ impl<'a> Search<'a> {
                 && digest.is_some_and(|digest| digest.bytes == bytes && Some(digest) == *own)
                 && !(has_own && name.with_extension("").exists())
         });
-        let (name, manifest) = alike.next()?;
-        alike.all(|(_, other)| other.provenance.path == manifest.provenance.path).then(|| {
-            let name = name.file_name().unwrap_or_default().to_string_lossy();
-            self.monitor.note(format!(
-                "{} is the file that {} describes.",
-                file.display(),
-                Plain(&name)
-            ));
-            manifest.clone()
-        })
+        let Some((name, manifest)) = alike.next() else { return Ok(None) };
+        let (file, named) = (file.display(), |name: &Path| {
+            Plain(&name.file_name().unwrap_or_default().to_string_lossy()).to_string()
+        });
+        if let Some((other, _)) =
+            alike.find(|(_, other)| other.provenance.path != manifest.provenance.path)
+        {
+            return Err(Error::usage(format!(
+                "{file} fits both {} and {}, which are from different places; copy the right one to {file}{}",
+                named(name),
+                named(other),
+                manifest::SUFFIX
+            )));
+        }
+        self.monitor.note(format!("{file} is the file that {} describes.", named(name)));
+        Ok(Some(manifest.clone()))
     }
 
-    /// Says so if these files of one folder are only some of those that an export left there.
-    pub(super) fn note_missing(&self, folder: &Location, files: &[Located]) {
-        let mut counts = files.iter().filter_map(|file| file.manifest.as_ref()?.folder_files);
-        let Some(written) = counts.next() else { return };
-        let found = 1 + counts.count();
-        if found < written {
+    /// Says so for each folder of which these files are only some of those that an export left there.
+    pub(super) fn note_missing(&self, files: &[Located]) {
+        let mut folders = BTreeMap::new();
+        for file in files {
+            if let Some(written) = file.manifest.as_ref().and_then(|manifest| manifest.folder_files)
+            {
+                folders.entry(file.input.name().parent()).or_insert((0, written)).0 += 1;
+            }
+        }
+        for (folder, (found, written)) in
+            folders.into_iter().filter(|(_, (found, written))| found < written)
+        {
+            let folder = folder.unwrap_or(".".as_ref()).display();
             self.monitor.note(format!(
                 "{folder} has only {found} of the {written} files that its export wrote."
             ));

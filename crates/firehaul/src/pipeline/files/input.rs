@@ -8,10 +8,10 @@ use same_file::Handle;
 
 use super::folder::{self, Search};
 use super::unchanged::Fingerprint;
-use super::{Location, Manifest, manifest, naming, remote};
+use super::{Digest, Location, Manifest, manifest, naming, remote};
 use crate::Error;
 use crate::format::Content;
-use crate::pipeline::disk::absolute;
+use crate::pipeline::disk::{absolute, suffixed};
 
 impl Location {
     /// The files that it comes to.
@@ -29,14 +29,25 @@ impl Location {
                 let chosen = search.choose(&self.to_string(), files)?;
                 chosen.iter().map(|file| Located::file(&path.join(file), search)).collect()
             }
-            // A shell's pattern takes in manifests and drafts too.
-            Self::File(_)
-                if [manifest::SUFFIX, ".firehaul-partial"]
-                    .iter()
-                    .any(|end| self.to_string().ends_with(end))
-                    && search.end.inputs.len() > 1 =>
+            Self::File(_) if self.to_string().ends_with(".firehaul-partial") => {
+                Err(Error::usage(format!(
+                    "{self} is an export that has not finished, and lacks records; resume its job, or leave it out"
+                )))
+            }
+            // A shell's pattern takes in manifests too.
+            Self::File(path)
+                if self.to_string().ends_with(manifest::SUFFIX) && search.end.inputs.len() > 1 =>
             {
-                Ok(Vec::new())
+                let file = path.with_extension("");
+                match ["", ".gz", ".zst"].iter().any(|end| suffixed(&file, end).exists())
+                    || folder::unpacked(&file).exists()
+                {
+                    true => Ok(Vec::new()),
+                    false => Err(Error::usage(format!(
+                        "{} is missing, though its manifest is among the inputs; copy it again, or remove the manifest",
+                        file.display()
+                    ))),
+                }
             }
             Self::File(path) => {
                 let located = Located::file(path, search)?;
@@ -81,6 +92,17 @@ impl Located {
             .is_some_and(|(digest, print)| digest.bytes != print.bytes)
     }
 
+    /// Whether it has a manifest, and other content than that says. It may read the whole file.
+    pub(super) fn is_edited(&self) -> bool {
+        let digest = self
+            .manifest
+            .as_ref()
+            .and_then(|manifest| manifest.digest)
+            .filter(|_| self.remote.is_none());
+        self.is_resized()
+            || digest.is_some_and(|digest| Digest::of(self.input.name()).ok() != Some(digest))
+    }
+
     /// Fails if the file cannot be read.
     fn file(path: &Path, search: &Search<'_>) -> Result<Self, Error> {
         let inspect = || match std::fs::metadata(path)? {
@@ -91,14 +113,16 @@ impl Located {
             }
         };
         let fingerprint = inspect().map_err(Error::file(path))?;
-        let manifest = if fingerprint.is_some() { Manifest::of_input(path)? } else { None };
+        let manifest = if fingerprint.is_some() { Manifest::beside(path)? } else { None };
         let mut file =
             Self { input: Location::File(path.into()), fingerprint, remote: None, manifest };
         if let Some(print) = &file.fingerprint
             && (file.manifest.is_none() || file.is_resized())
         {
-            let found = search.manifest_by_content(path, print.bytes, file.manifest.is_some());
-            file.manifest = found.or(file.manifest);
+            let found = search.manifest_by_content(path, print.bytes, file.manifest.is_some())?;
+            file.manifest = found
+                .or(file.manifest)
+                .map_or_else(|| Manifest::of_twin(path), |one| Ok(Some(one)))?;
         }
         Ok(file)
     }

@@ -60,8 +60,12 @@ pub(crate) struct Digest {
 
 impl Digest {
     pub(in crate::pipeline) fn of(path: &Path) -> io::Result<Self> {
+        Self::read(File::open(path)?)
+    }
+
+    fn read(content: impl Read) -> io::Result<Self> {
         let mut digest = Self::default();
-        io::copy(&mut io::BufReader::with_capacity(128 << 10, File::open(path)?), &mut digest)?;
+        io::copy(&mut io::BufReader::with_capacity(128 << 10, content), &mut digest)?;
         Ok(digest)
     }
 }
@@ -97,14 +101,23 @@ impl Manifest {
         }
     }
 
-    /// That of an input, or else of what it was before someone packed or unpacked it.
-    pub(super) fn of_input(file: &Path) -> Result<Option<Self>, Error> {
-        let others = match Compression::of(file) {
+    /// That of what a file was before someone packed or unpacked it. It has no digest, since that is of other bytes.
+    pub(in crate::pipeline) fn of_twin(file: &Path) -> Result<Option<Self>, Error> {
+        let twins = match Compression::of(file) {
             Compression::None => vec![suffixed(file, ".gz"), suffixed(file, ".zst")],
             _ => vec![file.with_extension("")],
         };
-        let names = [file].into_iter().chain(others.iter().map(PathBuf::as_path));
-        names.map(Self::beside).find_map(Result::transpose).transpose()
+        let unpacked = |path: &Path| {
+            Digest::read(Compression::of(path).reader(File::open(path).ok()?).ok()?).ok()
+        };
+        for twin in twins {
+            if let Some(manifest) = Self::beside(&twin)?
+                && (!twin.exists() || unpacked(&twin) == unpacked(file))
+            {
+                return Ok(Some(Self { digest: None, ..manifest }));
+            }
+        }
+        Ok(None)
     }
 
     /// Those in a folder that can be read, each with its name.
@@ -158,8 +171,35 @@ impl Manifest {
         save().inspect_err(|_| _ = fs::remove_file(&draft)).map_err(Error::file(&path))
     }
 
-    /// For a local file that is about to be replaced.
-    pub(in crate::pipeline) fn remove_beside(file: &Path) {
+    /// Frees the name of a local file's manifest for another. If the file that it describes has been renamed or copied
+    /// within its folder, as in a rotation, the manifest follows it.
+    pub(in crate::pipeline) fn release(file: &Path) {
+        Self::follow(&resolve(file), &mut Vec::new());
+    }
+
+    /// `passed` holds the files whose manifests are on their way, so that a swap of two comes to an end.
+    fn follow(file: &Path, passed: &mut Vec<PathBuf>) {
+        passed.push(file.into());
+        let own = Self::beside(file).ok().flatten();
+        let own = own.filter(|own| own.collection_id.is_none() && own.records > Some(0));
+        let is_heir = |other: &PathBuf, digest: Digest| {
+            other
+                .symlink_metadata()
+                .is_ok_and(|found| found.is_file() && found.len() == digest.bytes)
+                && !passed.contains(other)
+                && !other.to_string_lossy().contains(".firehaul-")
+                && Self::beside(other)
+                    .is_ok_and(|its| its.is_none_or(|its| its.digest != Some(digest)))
+                && Digest::of(other).is_ok_and(|found| found == digest)
+        };
+        let heir = own.and_then(|own| {
+            let (digest, others) = (own.digest?, fs::read_dir(file.parent()?).ok()?);
+            others.flatten().map(|entry| entry.path()).find(|other| is_heir(other, digest))
+        });
+        if let Some(heir) = heir {
+            Self::follow(&heir, passed);
+            let _ = fs::rename(Self::path(file), Self::path(&heir));
+        }
         let _ = fs::remove_file(Self::path(file));
     }
 }

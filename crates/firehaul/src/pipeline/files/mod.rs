@@ -1,8 +1,10 @@
 //! Files as the ends of a job, on disk or in Cloud Storage.
 
+mod cutter;
 mod draft;
 mod folder;
 mod input;
+mod lanes;
 mod location;
 mod manifest;
 mod naming;
@@ -10,8 +12,10 @@ mod output;
 mod placement;
 #[cfg_attr(not(feature = "gcs"), path = "no_remote.rs")]
 mod remote;
+mod sample;
 mod source;
 mod split;
+mod survey;
 mod terminal;
 mod unchanged;
 
@@ -23,7 +27,7 @@ pub(crate) use self::input::Located;
 pub use self::location::Location;
 pub(super) use self::manifest::{Digest, Manifest, Provenance};
 pub(crate) use self::naming::check_csv;
-pub(crate) use self::source::Files;
+pub(crate) use self::source::{Files, KeyFinder};
 pub use self::terminal::standard_output;
 pub(super) use self::unchanged::fingerprints;
 use crate::{FormatOptions, Settings};

@@ -221,7 +221,7 @@ impl OutputFile {
         }
         let is_stale = |path: &&PathBuf| path.file_name().is_some_and(|name| !made.contains(name));
         earlier.iter().filter(is_stale).try_for_each(|path| {
-            fs::remove_file(path).map(|()| Manifest::remove_beside(path)).map_err(Error::file(path))
+            fs::remove_file(path).map(|()| Manifest::release(path)).map_err(Error::file(path))
         })
     }
 }

@@ -49,7 +49,7 @@ impl Name {
         {
             return Err(Error::usage(format!("{url} is not of the form gs://BUCKET/NAME")));
         }
-        let patience = options.qos.build(&Profile::default().with_any_batch())?.give_up_after();
+        let patience = options.qos.build_for_reads(&Profile::default())?.give_up_after();
         let root = format!("{URL_PREFIX}{bucket}");
         let bucket = Bucket::open(bucket, storage, patience)?;
         monitor.note(format!("{url} is on {}", bucket.route));

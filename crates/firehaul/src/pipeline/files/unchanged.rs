@@ -133,6 +133,11 @@ impl LocalFile {
         Ok(*self.checksum.lock())
     }
 
+    /// Reads from this offset on, whatever other readers of the file do in between on this thread.
+    pub(super) fn read_at(self: &Arc<Self>, offset: u64) -> Stream {
+        Box::new(Positioned(self.clone(), offset))
+    }
+
     fn read_from(&self, start: u64) -> io::Result<Summed> {
         let mut file = self.file.try_clone()?;
         Ok(Summed {
@@ -160,6 +165,16 @@ impl Content for LocalFile {
     fn open_local(&self) -> io::Result<Option<File>> {
         self.checksum_to(self.fingerprint.bytes)?;
         Ok(Some(self.read_from(0)?.file))
+    }
+}
+
+struct Positioned(Arc<LocalFile>, u64);
+
+impl Read for Positioned {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut file = &self.0.file;
+        file.seek(SeekFrom::Start(self.1))?;
+        file.read(buffer).inspect(|&len| self.1 += len as u64)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Stores as the ends of a job.
 
 mod claims;
+mod gather;
 mod key_list;
 #[cfg(feature = "rehearse")]
 mod rehearsal;

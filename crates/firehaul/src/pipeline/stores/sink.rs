@@ -11,11 +11,12 @@ use super::{Forecast, StoreTarget};
 use crate::message::message;
 use crate::pipeline::append::Mark;
 use crate::pipeline::dead_letters::DeadLetters;
+use crate::pipeline::files::KeyFinder;
 use crate::pipeline::sink::{Item, Opening, Sink, Slot, Target};
 use crate::pipeline::{Monitor, Options, Progress, Region, Sidecar, blocking};
 use crate::record::{Record, Value, digest};
-use crate::store::{Content, Model, Prepared};
-use crate::write::{Rejection, Subject, Write};
+use crate::store::{Content, Encoder, Model, Prepared};
+use crate::write::{Rejection, Stamp, Subject, Write};
 use crate::writer::{JobSetup, LEASE, Reservation, Save};
 use crate::{Code, Database, Error, Invalid, Rules, Scan, Status, Writer, WriterBuilder};
 
@@ -89,6 +90,31 @@ impl CheckedStore {
         self.database.store().model()
     }
 
+    /// Gives the key that a record would be written to.
+    pub(crate) fn key_finder(&self) -> KeyFinder {
+        let (encoder, stamp) =
+            (Encoder::new(self.database.store(), self.rules.clone(), false), Stamp::fresh());
+        Arc::new(move |record, key| match encoder.record(record, &stamp).content {
+            Content::Write(write) if !write.has_generated_id => {
+                write.key_bytes().clone_into(key);
+                true
+            }
+            _ => false,
+        })
+    }
+
+    /// If the job is to create the table, has it split at the keys that `find` gives.
+    pub(crate) async fn split_if_new(
+        &self,
+        find: impl Future<Output = Result<Vec<Vec<u8>>, Error>>,
+    ) -> Result<(), Error> {
+        let store = self.database.store();
+        if store.schema().await.is_err_and(|status| status.code() == Code::NotFound) {
+            store.split_when_created(find.await?);
+        }
+        Ok(())
+    }
+
     fn builder(&self) -> WriterBuilder {
         Writer::builder(self.database.clone()).qos(self.qos.clone()).rules(self.rules.clone())
     }
@@ -112,8 +138,9 @@ impl Target for CheckedStore {
         let Opening { ledger, journal, dead_letters, inputs, conflicts, monitor, .. } = opening;
         // With no dead letters, a failure needs only its file and line.
         let mut builder = self.builder().keep_records(dead_letters.goes_on);
+        let given = Arc::new(AtomicU64::new(ledger.summary().read + ledger.skipped));
         if dead_letters.goes_on {
-            builder = with_dead_letters(builder, dead_letters, ledger.written);
+            builder = with_dead_letters(builder, dead_letters, ledger.written, given.clone());
         }
         let is_conditional = opening.effect.is_conditional;
         let log = journal.checkpoint.as_ref().map(|checkpoint| Sidecar::Claims.beside(checkpoint));
@@ -146,6 +173,7 @@ impl Target for CheckedStore {
             target: self,
             save,
             claims,
+            given,
             repeated: AtomicU64::new(0),
             is_conditional,
             scan: opening.scan,
@@ -161,6 +189,7 @@ fn with_dead_letters(
     builder: WriterBuilder,
     dead_letters: Arc<DeadLetters>,
     written: u64,
+    given: Arc<AtomicU64>,
 ) -> WriterBuilder {
     let (written, mut lost) = (Arc::new(AtomicU64::new(written)), 0);
     let counted = written.clone();
@@ -168,6 +197,7 @@ fn with_dead_letters(
     builder.on_failure = Some(Box::new(move |failure| {
         lost += u64::from(failure.status().is_missing_family());
         if lost <= written.load(Relaxed) {
+            dead_letters.check_room(1, given.load(Relaxed))?;
             return dead_letters.add(failure);
         }
         let message =
@@ -182,6 +212,8 @@ pub(crate) struct StoreSink {
     target: CheckedStore,
     save: Save,
     claims: Option<Arc<Mutex<Claims>>>,
+    /// How many records the job has handed over, in this run and those before it.
+    given: Arc<AtomicU64>,
     repeated: AtomicU64,
     is_conditional: bool,
     scan: Option<Scan>,
@@ -196,6 +228,8 @@ pub(crate) struct Writes {
     writes: Vec<(u64, Prepared)>,
     /// Each with the index of its write.
     claims: Vec<(usize, Claim)>,
+    /// Each with the index of its first write.
+    lanes: Vec<(usize, usize)>,
 }
 
 impl StoreSink {
@@ -235,7 +269,7 @@ impl Sink for StoreSink {
     const IS_REMOTE: bool = true;
 
     fn room_for(records: usize) -> Self::Prepared {
-        Writes { writes: Vec::with_capacity(records), claims: Vec::new() }
+        Writes { writes: Vec::with_capacity(records), ..Writes::default() }
     }
 
     #[inline]
@@ -274,6 +308,9 @@ impl Sink for StoreSink {
             }
             _ => {}
         }
+        if into.lanes.last().is_none_or(|&(last, _)| last != slot.lane) {
+            into.lanes.push((slot.lane, into.writes.len()));
+        }
         into.writes.push((slot.stamp.serial, Prepared { content, origin: slot.origin }));
     }
 
@@ -289,15 +326,14 @@ impl Sink for StoreSink {
     }
 
     async fn write(&self, prepared: Writes, reservation: Reservation) -> Result<(), Error> {
-        let Writes { mut writes, claims } = prepared;
+        let Writes { mut writes, claims, lanes } = prepared;
         self.writer.reserve(reservation);
         if let Some(granted) = self.claims.clone() {
             let refused = blocking(move || granted.lock().grant(&claims)).await?;
             refused.into_iter().for_each(|index| self.repeat(&mut writes[index].1.content));
         }
-        self.writer
-            .write_numbered(if self.scan.is_some() { interleave(writes) } else { writes })
-            .await
+        self.given.fetch_add(writes.len() as u64, Relaxed);
+        self.writer.write_numbered(interleave(writes, &lanes)).await
     }
 
     async fn run(&self) -> Error {
@@ -325,7 +361,7 @@ impl Sink for StoreSink {
 
     fn finish(&self) -> Result<Option<Forecast>, Error> {
         let ledger = self.writer.ledger();
-        if !ledger.pending.is_empty() {
+        if ledger.first_wanted() < ledger.next {
             return Err(Error::handler(
                 "the source has not given again all that it gave before the job stopped",
             ));
@@ -339,33 +375,35 @@ impl Sink for StoreSink {
         }
         let mut forecast = self.target.rehearsal.as_ref().map(|forecast| forecast(ledger.written));
         if let Some((forecast, scan)) = forecast.as_mut().zip(self.scan.as_ref())
-            && scan.store.model().bills_operations()
+            && let Some(allowance) = &scan.pace.allowance
         {
-            forecast.billable.get_or_insert_default().reads = scan.metrics().records;
+            forecast.billable.get_or_insert_default().reads = allowance.spent();
         }
         Ok(forecast)
     }
 
     fn progress(&self) -> Progress {
         let status = self.is_connected.load(Relaxed).then(|| self.writer.status());
+        let of_reads = self.scan.as_ref().and_then(|scan| scan.pace.added_latency());
         Progress {
             summary: self.writer.summary(),
             metrics: self.writer.metrics(),
             status,
+            added_latency: status.and_then(|status| status.added_latency).max(of_reads),
             ..Progress::default()
         }
     }
 }
 
-/// Takes one write from each part of a scan in turn. Neighbouring keys share a server, which would otherwise get a
-/// run of them.
-fn interleave(mut writes: Vec<(u64, Prepared)>) -> Vec<(u64, Prepared)> {
-    let parts = writes.chunk_by(|one, next| one.1.origin.input == next.1.origin.input);
-    let lengths = Vec::from_iter(parts.map(<[_]>::len));
-    let take_last = |len: &usize| writes.split_off(writes.len() - len).into_iter();
-    let mut parts = Vec::from_iter(lengths.iter().rev().map(take_last));
-    while !parts.is_empty() {
-        parts.retain_mut(|part| part.next().map(|write| writes.push(write)).is_some());
+/// Takes one write from each lane in turn. Neighbouring keys share a server, which would otherwise get a run of them.
+fn interleave(mut writes: Vec<(u64, Prepared)>, lanes: &[(usize, usize)]) -> Vec<(u64, Prepared)> {
+    if lanes.len() < 2 {
+        return writes;
+    }
+    let mut lanes =
+        Vec::from_iter(lanes.iter().rev().map(|&(_, start)| writes.split_off(start).into_iter()));
+    while !lanes.is_empty() {
+        lanes.retain_mut(|lane| lane.next().map(|write| writes.push(write)).is_some());
     }
     writes
 }

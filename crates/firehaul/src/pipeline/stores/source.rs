@@ -7,32 +7,24 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures::future::Either;
-use futures::stream::{self, BoxStream, Stream};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
 
+use super::gather::{MANY_PARTS, ONE_TASK, gather};
 use super::key_list::{KeyList, Keys};
 use super::{StoreSource, is_empty_key, selects_every_row};
 use crate::pipeline::checkpoint::without_unset;
 use crate::pipeline::disk::joined;
 use crate::pipeline::files::Provenance;
-use crate::pipeline::source::{Chunk, JobSource, Replay, Source};
+use crate::pipeline::source::{Chunk, JobSource, Replay, Run, Source};
 use crate::pipeline::{Monitor, Options, Region, Sidecar};
 use crate::scan::Rereader;
+use crate::store::MOST_SPLITS;
 use crate::{Batch, Error, Part, Scan, Selection, Snapshot, Status, Timestamp};
-
-/// Batches are gathered into a chunk up to this size, or for this long. The first is enough to be worth handing to a
-/// thread. The second gives a store keys from many parts at once.
-const ONE_TASK: (usize, Duration) = (128 << 10, Duration::from_millis(20));
-const MANY_PARTS: (usize, Duration) = (2 << 20, Duration::from_secs(1));
-
-/// About what a record takes in a chunk besides its data.
-const RECORD_OVERHEAD: usize = 128;
 
 type Chunks<'a> = BoxStream<'a, Result<Chunk<ScanPosition>, Error>>;
 
@@ -51,8 +43,8 @@ pub(crate) struct ScanSource {
     scan: Scan,
     region: Region,
     provenance: Provenance,
-    /// Whether to read ranges that lie far apart at the same time, for a sink that is a store.
-    scatters: bool,
+    /// Whether the sink is a store, which takes records best from many parts at once.
+    is_for_store: bool,
     /// Where the key list goes. Without a checkpoint, it is a temporary file.
     list_path: Option<PathBuf>,
     list: OnceLock<Arc<KeyList>>,
@@ -60,10 +52,10 @@ pub(crate) struct ScanSource {
 }
 
 impl StoreSource {
-    /// Reads its records in key order, range by range.
+    /// Reads its records for a file.
     pub(crate) fn open(&self, options: &Options, monitor: &Monitor) -> Result<ScanSource, Error> {
         self.open_as(&self.selection, options, monitor)
-            .map(|source| ScanSource { scatters: false, ..source })
+            .map(|source| ScanSource { is_for_store: false, ..source })
     }
 
     /// Reads its records for a store, in the shape that `reading` gives them.
@@ -74,6 +66,8 @@ impl StoreSource {
         monitor: &Monitor,
     ) -> Result<ScanSource, Error> {
         let scan = Scan::new(&self.database()?, reading, &options.qos)?;
+        let scan =
+            scan.billed_to(scan.store.model().bills_operations().then(|| monitor.reads.clone()))?;
         // It is what a shell makes of a variable that is not set.
         if reading.prefix.as_ref().is_some_and(|key| is_empty_key(&*scan.store.model(), key)) {
             return Err(selects_every_row("prefix"));
@@ -90,7 +84,7 @@ impl StoreSource {
             scan,
             region,
             provenance,
-            scatters: true,
+            is_for_store: true,
             list_path: None,
             list: OnceLock::new(),
             monitor: monitor.clone(),
@@ -104,6 +98,11 @@ impl ScanSource {
         self.scan.store.schema().await.map_err(explain).map_err(Error::Service)
     }
 
+    /// Where a new table should be split to take its rows.
+    pub(crate) async fn split_keys(&self) -> Result<Vec<Vec<u8>>, Error> {
+        self.scan.scanner.split_keys(MOST_SPLITS).await
+    }
+
     async fn start(&self, snapshot: Option<Snapshot>) -> Result<Chunks<'_>, Error> {
         let Scan { scanner, selection, .. } = &self.scan;
         if selection.at.is_none() && !scanner.is_in_key_order() {
@@ -111,7 +110,7 @@ impl ScanSource {
             return self.read_keeping_keys(&scan, scan.plan_all().await?);
         }
         let parts = self.scan_at(snapshot)?.plan_all().await?;
-        Ok(self.read_parts(if self.scatters { scattered(parts) } else { parts }, snapshot))
+        Ok(self.read_parts(parts, snapshot))
     }
 
     fn read_parts(&self, parts: Vec<Part>, snapshot: Option<Snapshot>) -> Chunks<'static> {
@@ -119,13 +118,13 @@ impl ScanSource {
             move |left: &Vec<_>| ScanPosition { snapshot, parts: Some(left.clone()), keys: None };
         let mut left = Vec::from_iter(parts.iter().cloned().map(Some));
         let plan = Chunk::new(Vec::new(), position(&left));
-        let limits = if self.scatters && parts.len() > 1 { MANY_PARTS } else { ONE_TASK };
+        let limits = if self.is_for_store && parts.len() > 1 { MANY_PARTS } else { ONE_TASK };
         let chunks = gather(self.scan.read_all(parts), limits).map_ok(move |mut batches| {
             let mut chunk = Chunk::default();
             batches.sort_by_key(|&(part, _)| part);
             for (part, Batch { block, rest }) in batches {
                 left[part] = rest;
-                chunk.blocks.push((part, block));
+                chunk.runs.push(Run { lane: part, ..Run::of(block) });
             }
             Chunk { position: Some(position(&left)), ..chunk }
         });
@@ -253,33 +252,4 @@ impl JobSource for ScanSource {
     fn sync(&self) -> Result<(), Error> {
         self.list.get().map_or(Ok(()), |list| list.sync())
     }
-}
-
-fn gather(
-    batches: BoxStream<'static, Result<(usize, Batch), Error>>,
-    (most_bytes, patience): (usize, Duration),
-) -> impl Stream<Item = Result<Vec<(usize, Batch)>, Error>> {
-    let size = |(_, Batch { block, .. }): &(usize, Batch)| {
-        block.size().unwrap_or(0) + block.count() as usize * RECORD_OVERHEAD
-    };
-    stream::try_unfold(batches.fuse(), move |mut batches| async move {
-        let Some(first) = batches.try_next().await? else { return Ok(None) };
-        let deadline = Instant::now() + patience;
-        let (mut bytes, mut gathered) = (size(&first), vec![first]);
-        while bytes < most_bytes
-            && let Ok(Some(batch)) = timeout_at(deadline, batches.next()).await
-        {
-            let batch = batch?;
-            bytes += size(&batch);
-            gathered.push(batch);
-        }
-        Ok(Some((gathered, batches)))
-    })
-}
-
-/// Parts in an order in which those that are read at the same time lie far apart.
-fn scattered(parts: Vec<Part>) -> Vec<Part> {
-    let mut parts = Vec::from_iter(parts.into_iter().enumerate());
-    parts.sort_by_key(|(index, _)| index.reverse_bits());
-    parts.into_iter().map(|(_, part)| part).collect()
 }

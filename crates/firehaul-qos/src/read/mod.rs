@@ -1,10 +1,13 @@
 //! Pacing and retries for read streams.
 
+mod streams;
+
 use std::time::{Duration, Instant};
 
+use self::streams::Streams;
 use crate::backoff::Backoff;
 use crate::control::{Breaker, Throttle};
-use crate::{Pacer, Qos};
+use crate::{Limit, Pacer, Qos};
 
 /// Why a read request ended early, where another try may help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,24 +23,36 @@ pub enum ReadFailure {
 /// One stream's failures since it last made progress.
 #[derive(Clone, Debug, Default)]
 pub struct Retry {
-    /// The number and start of the present request, until it makes progress.
-    pending: Option<(u64, Instant)>,
+    /// The number of the present request.
+    request: u64,
+    /// Its start, until it makes progress.
+    pending: Option<Instant>,
     attempts: u8,
     setbacks: u32,
     failing_since: Option<Instant>,
 }
 
-/// Shared by a job's read streams, so that they slow down and wait out an outage together.
+/// Why a read may not start yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadWait {
+    /// What holds it back.
+    pub limit: Limit,
+    /// When to ask again. Under [`Limit::Latency`], ask also when another request makes progress or ends.
+    pub until: Instant,
+}
+
+/// Shared by a job's read streams, so that they find their number, slow down and wait out an outage together.
 ///
 /// Each stream keeps a [`Retry`], and for each request calls [`try_start`](Self::try_start), then
-/// [`on_progress`](Self::on_progress) as results come, and [`on_failure`](Self::on_failure) if it
-/// breaks.
+/// [`on_progress`](Self::on_progress) as results come, [`on_failure`](Self::on_failure) if it
+/// breaks, and [`on_end`](Self::on_end) in any case.
 #[derive(Debug)]
 pub struct ReadThrottle {
     qos: Qos,
     rng: fastrand::Rng,
     throttle: Throttle,
     breaker: Breaker,
+    streams: Option<Streams>,
     requests: Pacer,
     records: Pacer,
 }
@@ -49,20 +64,33 @@ impl ReadThrottle {
             rng: fastrand::Rng::with_seed(seed),
             throttle: Throttle::new(qos.overload_ratio(), now),
             breaker: Breaker::default(),
+            streams: qos.max_added_latency().map(|most| Streams::new(most, qos.rate())),
             requests: Pacer::new(0.0),
             records: Pacer::new(qos.rate().unwrap_or(0.0)),
             qos,
         }
     }
 
-    /// Lets a request start now, or says when to ask again.
-    pub fn try_start(&mut self, now: Instant, retry: &mut Retry) -> Result<(), Instant> {
+    /// Lets a request start now, and says for how many records it should ask, if there is a bound.
+    ///
+    /// `paged_reads` is how many unfinished reads go a page at a time, this one among them. Give `None` for a read that
+    /// cannot, which `max_added_latency` then does not govern.
+    pub fn try_start(
+        &mut self,
+        now: Instant,
+        retry: &mut Retry,
+        paged_reads: Option<usize>,
+    ) -> Result<Option<usize>, ReadWait> {
+        let streams = self.streams.as_mut().zip(paged_reads);
         if let Some(until) = self.breaker.paused_until(now) {
-            return Err(until);
+            return Err(ReadWait { limit: Limit::Outage, until });
+        }
+        if let Some(until) = streams.as_ref().and_then(|(streams, _)| streams.busy_until(now)) {
+            return Err(ReadWait { limit: Limit::Latency, until });
         }
         if let Some(until) = self.requests.busy_until(now) {
             self.throttle.on_binding(until);
-            return Err(until);
+            return Err(ReadWait { limit: Limit::Throttle, until });
         }
         if self.breaker.is_open() {
             // This request is the probe; the other streams wait.
@@ -70,16 +98,30 @@ impl ReadThrottle {
         }
         self.requests.set_rate(self.throttle.rate());
         self.requests.reserve(now, 1);
-        retry.pending = Some((self.breaker.on_start(), now));
-        Ok(())
+        (retry.request, retry.pending) = (self.breaker.on_start(), Some(now));
+        let most = self.qos.max_parallelism();
+        Ok(streams.map(|(streams, reads)| streams.start(now, retry.request, reads.min(most))))
     }
 
-    /// The request moved its stream forward, or ended well. Forgets the stream's failures.
-    pub fn on_progress(&mut self, now: Instant, retry: &mut Retry) {
-        if let Some((number, sent)) = std::mem::take(retry).pending {
-            self.on_answer(number);
+    /// The request moved its stream forward by this many records, or ended well. Forgets the stream's failures.
+    pub fn on_progress(&mut self, now: Instant, retry: &mut Retry, records: usize) {
+        let Retry { request, pending, .. } = *retry;
+        *retry = Retry { request, ..Retry::default() };
+        self.streams.iter_mut().for_each(|streams| streams.on_records(now, request, records));
+        if let Some(sent) = pending {
+            self.on_answer(request);
             self.throttle.on_answer(now, sent, 1, 0);
         }
+    }
+
+    /// The request is over, however it ended.
+    pub fn on_end(&mut self, retry: &Retry) {
+        self.streams.iter_mut().for_each(|streams| streams.end(retry.request));
+    }
+
+    /// How long reads now wait in a queue, unless `max_added_latency` is off.
+    pub fn added_latency(&self) -> Option<Duration> {
+        self.streams.as_ref().map(Streams::added_latency)
     }
 
     /// Says when the stream may ask to start again, or `None` to give up.
@@ -92,12 +134,12 @@ impl ReadThrottle {
     ) -> Option<Instant> {
         let backoff = Backoff::draw(&self.qos, &mut self.rng, retry_after);
         match (retry.pending.take(), failure) {
-            (Some((number, _)), ReadFailure::Unanswered) => {
-                self.breaker.on_silence(now, number, backoff)
+            (Some(_), ReadFailure::Unanswered) => {
+                self.breaker.on_silence(now, retry.request, backoff)
             }
-            (Some((number, _)), ReadFailure::Errored) => self.on_answer(number),
-            (Some((number, sent)), ReadFailure::Refused) => {
-                self.on_answer(number);
+            (Some(_), ReadFailure::Errored) => self.on_answer(retry.request),
+            (Some(sent), ReadFailure::Refused) => {
+                self.on_answer(retry.request);
                 self.throttle.on_answer(now, sent, 0, 1);
             }
             (None, ReadFailure::Refused) => self.throttle.on_answer(now, now, 0, 1),
