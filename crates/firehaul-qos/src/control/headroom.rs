@@ -14,7 +14,7 @@ use super::meter::Meter;
 
 /// The queue at which a drain starts, as a share of `max_added_latency`. The rest is for the time that the news takes,
 /// and for the job's own request.
-const TARGET: f64 = 0.45;
+const TARGET: f64 = 0.4;
 
 /// How much of the target's worth of work a write holds, unless there are too few requests for that. A read holds less,
 /// since all of it falls on one node.

@@ -124,6 +124,10 @@ impl Pager {
         let left = self.query().limit;
         let is_guard = self.source.descent == Some(Descent::Guard);
         let page = if is_guard && self.source.selection.keys_only { PAGE_OF_NAMES } else { PAGE };
+        // What has been read for a page is lost if the allowance ends within it.
+        let allowed =
+            self.reader.pace.allowance.as_ref().and_then(|allowance| allowance.largest_page());
+        let page = allowed.map_or(page, |allowed| allowed.min(page as usize) as i32);
         let asked = *self.query().limit.insert(left.unwrap_or(page).min(page));
         let mut cursor = Cursor::new(self.reader.query(self.request.clone())?, &self.reader.pace);
         while let Some(responses) = cursor.next().await.map_err(advise)? {

@@ -76,6 +76,10 @@ impl Resumable for Get {
         (!self.unanswered.is_empty()).then(|| self.target.call(BATCH_GET, &self.request, timeout))
     }
 
+    fn most_billed(&self) -> usize {
+        self.unanswered.len()
+    }
+
     fn page(&mut self, items: usize, timeout: Duration) -> Option<Call> {
         let names = std::mem::take(&mut self.request.documents);
         let page = BatchGetDocumentsRequest {

@@ -210,6 +210,10 @@ impl Resumable for Query {
         (!self.is_done).then(|| self.call(None, timeout))
     }
 
+    fn most_billed(&self) -> usize {
+        self.query.limit.map_or(usize::MAX, |limit| limit as usize)
+    }
+
     fn page(&mut self, items: usize, timeout: Duration) -> Option<Call> {
         let items = i32::try_from(items)
             .ok()

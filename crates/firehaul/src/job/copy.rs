@@ -97,7 +97,7 @@ impl Copy {
         if self.to.settings.create_table && is_same_kind && !self.to.rehearse {
             target.schema = source.schema().await?;
             if self.transform.is_none() {
-                target.split_if_new(source.split_keys()).await?;
+                monitor.unless_interrupted(target.split_if_new(source.split_keys())).await?;
             }
         }
         if self.transform.is_some() {

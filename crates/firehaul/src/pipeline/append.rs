@@ -149,7 +149,7 @@ impl AppendFile {
                 return self.check_len(mark.len);
             }
             Err(io::Error::other(
-                "it has been moved, removed or replaced while the job ran; put it back to resume",
+                "it has been moved, removed or replaced while the job ran; if you still have it, put it back and resume",
             ))
         };
         check().map(|()| mark).map_err(Error::file(&self.name))

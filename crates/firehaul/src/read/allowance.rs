@@ -1,10 +1,16 @@
 //! Counts the reads that a job is billed for, and holds it to `max_reads`.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::Error;
 use crate::message::{message, option};
+
+/// An open call may itself be waiting for the one that wants its reads, so the wait for it is bounded.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Shared by all the reads of one run.
 #[derive(Default)]
@@ -26,8 +32,9 @@ impl Allowance {
         self.state.lock().limit = limit;
     }
 
-    pub(crate) fn is_limited(&self) -> bool {
-        self.state.lock().limit.is_some()
+    /// The most that one call should ask for, if there is a limit. A call that breaks counts for all of that.
+    pub(crate) fn largest_page(&self) -> Option<usize> {
+        self.state.lock().limit.map(|limit| (limit / 100).max(10) as usize)
     }
 
     pub(crate) fn spent(&self) -> u64 {
@@ -38,10 +45,17 @@ impl Allowance {
     pub(super) async fn reserve(&self, wanted: u64) -> Result<u64, Error> {
         loop {
             let settled = self.settled.notified();
-            if let Some(granted) = self.state.lock().reserve(wanted)? {
+            let (granted, may_get_more) = self.state.lock().reserve(wanted);
+            if granted > 0 {
                 return Ok(granted);
             }
-            settled.await;
+            if !may_get_more || timeout(PATIENCE, settled).await.is_err() {
+                return Err(Error::LimitReached(message!(
+                    "stopped, since this run may have had all the billed reads that {} allows",
+                    option("max_reads")
+                        .set_to(self.state.lock().limit.unwrap_or(u64::MAX).to_string())
+                )));
+            }
         }
     }
 
@@ -55,19 +69,11 @@ impl Allowance {
 }
 
 impl State {
-    fn reserve(&mut self, wanted: u64) -> Result<Option<u64>, Error> {
-        let limit = self.limit.unwrap_or(u64::MAX);
-        match wanted.min(limit.saturating_sub(self.spent)) {
-            0 if self.open_calls > 0 => Ok(None),
-            0 => Err(Error::LimitReached(message!(
-                "stopped after {limit} billed reads, which is all that {} allows one run",
-                option("max_reads")
-            ))),
-            granted => {
-                self.spent += granted;
-                self.open_calls += 1;
-                Ok(Some(granted))
-            }
-        }
+    /// Also says whether open calls may give some back.
+    fn reserve(&mut self, wanted: u64) -> (u64, bool) {
+        let granted = wanted.min(self.limit.unwrap_or(u64::MAX).saturating_sub(self.spent));
+        self.spent += granted;
+        self.open_calls += usize::from(granted > 0);
+        (granted, self.open_calls > 0)
     }
 }

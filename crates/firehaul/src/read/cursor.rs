@@ -40,6 +40,11 @@ pub(crate) trait Resumable: Send + 'static {
     /// last call left is dropped. `timeout` is how long the call may stay silent.
     fn request(&mut self, timeout: Duration) -> Option<Call>;
 
+    /// The most reads that the last [`request`](Self::request) could be billed for.
+    fn most_billed(&self) -> usize {
+        if Self::BILLS_ITEMS { usize::MAX } else { 1 }
+    }
+
     /// The call to make in place of the last [`request`](Self::request), for at most this many items. `None` if the
     /// read cannot be cut so.
     fn page(&mut self, _items: usize, _timeout: Duration) -> Option<Call> {
@@ -162,7 +167,8 @@ impl<R: Resumable> Cursor<R> {
 
     async fn start(&mut self, whole: Call) -> Result<(), Error> {
         self.has_progressed = false;
-        let turn = Turn::take(&self.pace, &mut self.retry, self.is_paged).await?;
+        let turn =
+            Turn::take(&self.pace, &mut self.retry, self.is_paged, self.read.most_billed()).await?;
         let patience = self.patience();
         let call = turn.page.and_then(|items| self.read.page(items, patience)).unwrap_or(whole);
         self.asked = Some(now());

@@ -15,9 +15,6 @@ use crate::transport::{Delivery, Fault, now};
 /// A read that nobody polls may be first in line for good, so no other waits behind it for longer than this.
 const LONGEST_IN_LINE: Duration = Duration::from_millis(500);
 
-/// What a call asks for when only `max_reads` bounds it.
-const ALLOWED_PAGE: usize = 1000;
-
 /// It is given up when it is dropped.
 pub(super) struct Turn {
     pace: Arc<Pace>,
@@ -32,11 +29,12 @@ pub(super) struct Turn {
 }
 
 impl Turn {
-    /// Waits until a call may start.
+    /// Waits until a call may start. It would bring at most `most_items`, if it were not cut short.
     pub(super) async fn take(
         pace: &Arc<Pace>,
         retry: &mut Retry,
         is_paged: bool,
+        most_items: usize,
     ) -> Result<Self, Error> {
         let _slot = pace.slots.clone().acquire_owned().await.expect("the slots are never closed");
         let page = wait_in_line(pace, retry, is_paged).await;
@@ -44,17 +42,20 @@ impl Turn {
         let mut turn =
             Self { pace, _slot, retry, page, reserved: None, items: 0, is_counted: false };
         if let Some(allowance) = &turn.pace.allowance {
-            let page = page.or(allowance.is_limited().then_some(ALLOWED_PAGE));
-            let reserved = allowance.reserve(page.unwrap_or(1) as u64).await?;
+            let page = page.into_iter().chain(allowance.largest_page()).min();
+            let reserved = allowance
+                .reserve(page.map_or(1, |page| page.min(most_items).max(1)) as u64)
+                .await?;
             (turn.page, turn.reserved) = (page.and(Some(reserved as usize)), Some(reserved));
         }
         Ok(turn)
     }
 
     pub(super) fn end_with(mut self, ending: Result<(), &Fault>) {
+        // One that fails with nothing to show has most likely read nothing, unless it ran out of time.
         self.is_counted = ending
             .err()
-            .is_none_or(|fault| matches!(fault.delivery, Delivery::NeverLeft | Delivery::Refused));
+            .is_none_or(|fault| self.items == 0 && fault.delivery != Delivery::TimedOut);
     }
 }
 

@@ -1,5 +1,6 @@
 //! What bounds a job's reads and failures, and what it says of the latency that it adds.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use firehaul_sandbox::{Action, Config};
 use serde_json::{Value, json};
 
+use crate::application::last_id;
 use crate::changing::for_each;
 use crate::monitoring::scrape;
 use crate::process::{Stop, is_write};
@@ -48,6 +50,36 @@ fn max_reads_stops_each_run_short_of_its_bill_and_the_runs_add_up() {
             _ => {}
         }
     });
+}
+
+#[test]
+fn max_reads_lets_a_delete_by_query_get_on_and_says_when_a_resume_cannot() {
+    let scene = Scene::new();
+    scene.import(records(USERS, 2000), USERS, "").exits(0);
+    scene.run(&format!("delete {USERS} --yes --where cf.n==1 --max-reads 1000")).exits(1);
+    assert!((1400..1700).contains(&scene.keys().len()), "{}", scene.keys().len());
+    let export = format!("export {USERS} out.jsonl --where cf.n>0 --max-reads");
+    scene.run(&format!("{export} 500")).exits(1);
+    scene.run(&format!("{export} 500 --resume")).exits(1).says("first lists all its keys");
+    scene.run(&format!("{export} 5000 --resume")).exits(0);
+    assert_eq!(scene.read("out.jsonl").lines().count(), scene.keys().len());
+}
+
+#[test]
+fn max_reads_stops_an_update_that_must_read_its_conflicts_again() {
+    let scene = Scene::on_one_thread();
+    let users = scene.store(USERS);
+    users.fill(5000, |_| json!({"n": 0}));
+    let mut raced = BTreeSet::new();
+    scene.sandbox.intercept(move |call| {
+        let first_tries = call.keys().into_iter().filter(|name| raced.insert(name.clone()));
+        first_tries.for_each(|name| users.merge(last_id(&name), json!({"other": 1})));
+        Action::Serve
+    });
+    scene
+        .run(&format!("update {USERS} --yes --jq .n+=1 --max-reads 1500 --rate 1500"))
+        .exits(1)
+        .says("--max-reads");
 }
 
 #[test]

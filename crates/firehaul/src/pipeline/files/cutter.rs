@@ -39,15 +39,17 @@ struct Cutter<'a> {
     /// The chunk that is being gathered, and its size.
     chunk: Chunk<Checksum>,
     chunk_bytes: usize,
-    /// Of what this run has read, and of what an earlier one had.
+    /// Of what has been read in order, and of the most that an earlier run or a survey has read.
     checksum: Checksum,
-    earlier: Option<Checksum>,
+    furthest: Option<Checksum>,
     /// The time of the last records from a stream. If it went backwards, old cells would hide new.
     latest: Option<SystemTime>,
     /// How many records it has come past, and how many it has sent. The second is ahead once lanes have been sent.
     records: u64,
     sent: u64,
     surveyor: Option<Surveyor>,
+    /// The index of the file that an error would be about.
+    reading: usize,
     /// The size of the files that are done with, and of all, unless one is a stream.
     done_bytes: u64,
     total_bytes: Option<u64>,
@@ -61,11 +63,12 @@ impl<'a> Cutter<'a> {
             chunk: Chunk::default(),
             chunk_bytes: 0,
             checksum: Checksum::default(),
-            earlier,
+            furthest: earlier,
             latest: None,
             records: 0,
             sent: 0,
             surveyor: None,
+            reading: 0,
             done_bytes: 0,
             total_bytes: files
                 .files
@@ -86,9 +89,12 @@ impl<'a> Cutter<'a> {
         for (index, file) in files.iter().enumerate() {
             // Wrong usage promises that nothing was done, which no longer holds after an earlier input.
             let is_first = self.records == 0;
-            self.cut(index, file).map_err(|cause| match is_first {
-                true => Error::file(file.input.name())(cause),
-                false => Error::File { path: file.input.to_string(), cause: Arc::new(cause) },
+            self.reading = index;
+            let cut = self.cut(index, file);
+            let input = &files[self.reading].input;
+            cut.map_err(|cause| match is_first {
+                true => Error::file(input.name())(cause),
+                false => Error::File { path: input.to_string(), cause: Arc::new(cause) },
             })?;
         }
         if self.records == 0 && placements.iter().any(|one| matches!(one, Placement::Pick(_))) {
@@ -180,13 +186,18 @@ impl<'a> Cutter<'a> {
         let mut lanes = Lanes::open(self.files, lanes, self.sent);
         // The plan counts on all that the survey read.
         let mut position = Some(checksum)
-            .filter(|&checksum| Some(checksum) > self.earlier.max(Some(self.checksum)));
-        self.earlier = self.earlier.max(Some(checksum));
-        while let Some(runs) = lanes.next_runs()? {
+            .filter(|&checksum| Some(checksum) > self.furthest.max(Some(self.checksum)));
+        self.furthest = self.furthest.max(Some(checksum));
+        while let Some(runs) = lanes.next_runs().map_err(|(file, cause)| self.blame(file, cause))? {
             self.hand_over(Chunk { runs, position: position.take(), time: None })?;
         }
         self.sent = self.sent.max(end);
         Ok(())
+    }
+
+    fn blame(&mut self, file: usize, cause: io::Error) -> io::Error {
+        self.reading = file;
+        cause
     }
 
     /// Guesses the number of records from how much of the input has been read.
@@ -201,7 +212,7 @@ impl<'a> Cutter<'a> {
 
     fn send(&mut self) -> io::Result<()> {
         // The checksum in the checkpoint never covers less than it did.
-        let position = Some(self.checksum).filter(|&checksum| Some(checksum) > self.earlier);
+        let position = Some(self.checksum).filter(|&checksum| Some(checksum) > self.furthest);
         let chunk = Chunk { position, time: self.latest, ..std::mem::take(&mut self.chunk) };
         self.chunk_bytes = 0;
         if chunk.runs.is_empty() { Ok(()) } else { self.hand_over(chunk) }

@@ -43,6 +43,7 @@ pub(super) struct Lanes<'a> {
 
 struct OpenLane {
     index: usize,
+    file: usize,
     /// Those that it has yet to give.
     records: Range<u64>,
     bookmarks: std::vec::IntoIter<Bookmark>,
@@ -50,7 +51,6 @@ struct OpenLane {
 }
 
 struct Reader {
-    file: usize,
     local: Arc<LocalFile>,
     blocks: PlacedBlocks,
     next_record: u64,
@@ -61,6 +61,7 @@ impl<'a> Lanes<'a> {
     pub(super) fn open(files: &'a Files, lanes: Vec<Lane>, first: u64) -> Self {
         let open = |(index, Lane { records, bookmarks })| OpenLane {
             index,
+            file: 0,
             records: records.start.max(first)..records.end,
             bookmarks: bookmarks.into_iter(),
             reader: None,
@@ -68,12 +69,12 @@ impl<'a> Lanes<'a> {
         Self { files, open: scattered(lanes.into_iter().enumerate().map(open).collect()).into() }
     }
 
-    /// At most one from each lane.
-    pub(super) fn next_runs(&mut self) -> io::Result<Option<Vec<Run>>> {
+    /// At most one from each lane. An error comes with the index of its file.
+    pub(super) fn next_runs(&mut self) -> Result<Option<Vec<Run>>, (usize, io::Error)> {
         let (mut runs, mut bytes) = (Vec::new(), 0);
         for _ in 0..self.open.len() {
             let Some(mut lane) = self.open.pop_front_if(|_| bytes < CHUNK_BYTES) else { break };
-            if let Some(run) = self.next_run(&mut lane)? {
+            if let Some(run) = self.next_run(&mut lane).map_err(|cause| (lane.file, cause))? {
                 bytes += run.block.size().unwrap_or(BLOCK_BYTES);
                 runs.push(run);
                 self.open.push_back(lane);
@@ -86,6 +87,7 @@ impl<'a> Lanes<'a> {
         while !lane.records.is_empty() {
             let Some(reader) = &mut lane.reader else {
                 let bookmark = lane.bookmarks.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+                lane.file = bookmark.file;
                 lane.reader = Some(self.read_from(bookmark)?);
                 continue;
             };
@@ -95,14 +97,14 @@ impl<'a> Lanes<'a> {
                 lane.reader = None;
                 continue;
             };
-            let (block, first) = (self.files.shaped(reader.file, block), reader.next_record);
+            let (block, first) = (self.files.shaped(lane.file, block), reader.next_record);
             reader.next_record += block.count();
             if let Some(block) = Slice::of(block, first, lane.records.clone()) {
                 let first = lane.records.start;
                 lane.records.start += block.count();
                 return Ok(Some(Run {
                     block,
-                    input: reader.file,
+                    input: lane.file,
                     lane: lane.index,
                     first: Some(first),
                 }));
@@ -115,8 +117,9 @@ impl<'a> Lanes<'a> {
         &self,
         Bookmark { file, text_start, cutter, place, record }: Bookmark,
     ) -> io::Result<Reader> {
-        let mut readers = self.open.iter().filter_map(|lane| lane.reader.as_ref());
-        let local = match readers.find(|reader| reader.file == file) {
+        let mut readers =
+            self.open.iter().filter(|lane| lane.file == file).flat_map(|lane| &lane.reader);
+        let local = match readers.next() {
             Some(reader) => reader.local.clone(),
             None => self
                 .files
@@ -124,7 +127,7 @@ impl<'a> Lanes<'a> {
                 .expect("only local files are surveyed"),
         };
         let blocks = cutter(local.read_at(text_start + place.offset), place, BLOCK_BYTES);
-        Ok(Reader { file, local, blocks, next_record: record })
+        Ok(Reader { local, blocks, next_record: record })
     }
 }
 

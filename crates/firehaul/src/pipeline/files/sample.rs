@@ -20,6 +20,7 @@ impl Files {
     /// Keys in order that cut the records of the local files into about equal pieces.
     pub(crate) async fn split_keys(&self) -> Result<Vec<Vec<u8>>, Error> {
         let (files, Some(keys)) = (self.clone(), self.keys.clone()) else { return Ok(Vec::new()) };
+        self.monitor.note("Looking through the input for keys at which to split the new table.");
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.clone().drop_guard();
         blocking(move || {

@@ -107,13 +107,20 @@ impl Extent {
     }
 }
 
+struct Surveyed {
+    lane: Lane,
+    keys: Extent,
+    /// How many bytes of input come before it.
+    start: u64,
+}
+
 struct Survey<'a> {
     files: &'a Files,
     keys: KeyFinder,
     total_bytes: u64,
     lane_bytes: u64,
-    /// All but the last are whole, and share no key. Each has the place in the input at which it starts.
-    lanes: Vec<(Lane, Extent, u64)>,
+    /// All but the last are whole, and share no key.
+    lanes: Vec<Surveyed>,
     checksum: Checksum,
     records: u64,
     last_key: Vec<u8>,
@@ -131,12 +138,12 @@ impl<'a> Survey<'a> {
         let mut done = 0;
         for (index, file) in self.files.files.iter().enumerate() {
             if !self.read(index, done, is_wanted).unwrap_or(false) {
-                (_, _, done) = self.lanes.pop()?;
+                done = self.lanes.pop()?.start;
                 break;
             }
             done += file.fingerprint.as_ref()?.bytes;
         }
-        let lanes = Vec::from_iter(self.lanes.into_iter().map(|(lane, ..)| lane));
+        let lanes = Vec::from_iter(self.lanes.into_iter().map(|one| one.lane));
         (lanes.len() > 1).then(|| Plan {
             lanes,
             checksum: self.checksum,
@@ -192,7 +199,7 @@ impl<'a> Survey<'a> {
         starts_file: bool,
     ) -> bool {
         let (at, mut key, mut is_sound) = (done + bookmark.place.offset, Vec::new(), true);
-        if let Some((lane, ..)) = self.lanes.last_mut().filter(|_| starts_file) {
+        if let Some(Surveyed { lane, .. }) = self.lanes.last_mut().filter(|_| starts_file) {
             lane.bookmarks.push(bookmark.clone());
         }
         block.decode(&mut |_, record| {
@@ -200,21 +207,18 @@ impl<'a> Survey<'a> {
             // A job that stops at such a record has written all before it, and nothing after.
             is_sound &= has_key || self.files.goes_on;
             let is_due = at >= self.lane_bytes * self.lanes.len() as u64
-                && self.lanes.last().is_none_or(|last| at > last.2);
+                && self.lanes.last().is_none_or(|last| at > last.start);
             // A key's records stay in one lane.
             if has_key && is_sound && is_due && key != self.last_key && self.is_last_apart() {
                 let records = self.records..self.records;
-                self.lanes.push((
-                    Lane { records, bookmarks: vec![bookmark.clone()] },
-                    Extent::of(&key),
-                    at,
-                ));
+                let lane = Lane { records, bookmarks: vec![bookmark.clone()] };
+                self.lanes.push(Surveyed { lane, keys: Extent::of(&key), start: at });
             }
             self.records += 1;
-            if let Some((lane, extent, _)) = self.lanes.last_mut() {
+            if let Some(Surveyed { lane, keys, .. }) = self.lanes.last_mut() {
                 lane.records.end = self.records;
                 if has_key {
-                    extent.add(&key);
+                    keys.add(&key);
                     std::mem::swap(&mut key, &mut self.last_key);
                 }
             }
@@ -223,8 +227,7 @@ impl<'a> Survey<'a> {
     }
 
     fn is_last_apart(&self) -> bool {
-        self.lanes.split_last().is_none_or(|((_, last, _), whole)| {
-            whole.iter().all(|(_, other, _)| last.is_apart_from(other))
-        })
+        let Some((last, whole)) = self.lanes.split_last() else { return true };
+        whole.iter().all(|other| last.keys.is_apart_from(&other.keys))
     }
 }

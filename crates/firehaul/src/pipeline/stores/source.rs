@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use super::gather::{MANY_PARTS, ONE_TASK, gather};
 use super::key_list::{KeyList, Keys};
 use super::{StoreSource, is_empty_key, selects_every_row};
+use crate::message::{message, option};
 use crate::pipeline::checkpoint::without_unset;
 use crate::pipeline::disk::joined;
 use crate::pipeline::files::Provenance;
@@ -154,7 +155,14 @@ impl ScanSource {
         let scan = self.scan.clone();
         if !list.is_listed() {
             self.monitor.note("Listing the query's keys, to find the records that are left.");
-            list.list_the_rest(&scan).await?;
+            list.list_the_rest(&scan).await.map_err(|error| match error {
+                Error::LimitReached(_) => Error::LimitReached(message!(
+                    "to go on, a query with an inequality or an order first lists all its keys, at one read each; \
+                     raise {} above the number of documents that it picks",
+                    option("max_reads")
+                )),
+                other => other,
+            })?;
         }
         let (listed, keys) = list.untaken()?;
         let position = |keys| ScanPosition { keys: Some(keys), ..ScanPosition::default() };
