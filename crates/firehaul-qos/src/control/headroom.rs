@@ -143,6 +143,11 @@ impl Headroom {
         Duration::from_secs_f64(self.latency.value)
     }
 
+    /// Whether latency varies by much more than the queue that the job may cause, even with no load.
+    pub(crate) fn is_noisy(&self) -> bool {
+        self.delay.tolerance() > 3.0 * self.target
+    }
+
     /// Records served in a second, lately.
     pub(crate) fn rate(&self) -> f64 {
         self.served.rate()

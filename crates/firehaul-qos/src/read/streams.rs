@@ -16,7 +16,8 @@ const SILENCE: Duration = Duration::from_millis(200);
 const TRIPS: u32 = 4;
 
 /// A page meets one node, where a batch of writes waits for the slowest of several. So that a mean does not hide a busy
-/// node, pages are judged by the slowest of this many, if enough such groups are in flight.
+/// node, pages are judged by the slowest of this many, if enough such groups are in flight. Under noise,
+/// every reply is needed to see a queue at all.
 const GROUP: usize = 4;
 const GROUPS_IN_FLIGHT: usize = 4;
 
@@ -84,7 +85,7 @@ impl Streams {
         self.group.push((now - sent.at, sent));
         let size = GROUP.min(self.headroom.window() / self.headroom.request() / GROUPS_IN_FLIGHT);
         let records = self.group.len() * stream.records;
-        if self.group.len() >= size
+        if (self.group.len() >= size || self.headroom.is_noisy())
             && let Some((took, mut slowest)) = self.group.drain(..).max_by_key(|&(took, _)| took)
         {
             slowest.at = now - took;
