@@ -16,8 +16,8 @@ struct Args {
     /// Play only the scenarios whose name contains this
     #[arg(long, default_value = "")]
     only: String,
-    /// The first seed. Tune below 2000, and report from there on
-    #[arg(long, default_value_t = 2000)]
+    /// The first seed. Tune below 4000, and report from there on
+    #[arg(long, default_value_t = 4000)]
     first_seed: u64,
     /// How many seeds to average
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..))]

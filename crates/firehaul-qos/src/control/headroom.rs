@@ -73,7 +73,8 @@ pub(crate) struct Sent {
     in_flight: usize,
     /// Whether the window held the job back. One that does not, does not grow.
     was_full: bool,
-    was_unloaded: bool,
+    was_draining: bool,
+    is_among_first: bool,
 }
 
 #[derive(Debug)]
@@ -173,7 +174,8 @@ impl Headroom {
             at: now,
             in_flight,
             was_full,
-            was_unloaded: self.drain.is_some() || self.requests <= FIRST_REQUESTS,
+            was_draining: self.drain.is_some(),
+            is_among_first: self.requests <= FIRST_REQUESTS,
         }
     }
 
@@ -200,12 +202,13 @@ impl Headroom {
             {
                 self.delay.start_afresh();
             }
-            self.delay.add(seconds, records as f64, sent.was_unloaded);
+            self.delay.add(seconds, records as f64, sent.was_draining || sent.is_among_first);
+            let is_queued = self.delay.queue() > self.delay.tolerance();
             match self.drain.take() {
                 Some(drain) => self.go_on_draining(now, sent.at, drain),
-                None if self.delay.queue() > self.delay.tolerance() => {
-                    self.start_draining(now, sent)
-                }
+                // The quickest replies come first, so the first few would make noise look like a growing queue.
+                None if is_queued && sent.is_among_first => {}
+                None if is_queued => self.start_draining(now, sent),
                 None if sent.was_full => self.grow(records as f64),
                 None => {}
             }

@@ -188,11 +188,14 @@ impl Throttle {
 }
 
 /// A slow writer is back at its peak sooner than a fast one, which evens out their shares. A young
-/// one is up to five times sooner: in a short job, capacity that others free must not lie idle for
+/// one is much sooner: in a short job, capacity that others free must not lie idle for
 /// seconds, and the refusals that quick probing costs are few.
 fn seconds_to_peak(peak: f64, age: Duration) -> f64 {
     let settled = (2.0 + 0.7 * peak.powf(0.2)).min(7.0);
-    settled * (0.2 + age.div_duration_f64(SETTLING).powi(2)).min(1.0)
+    let age = age.div_duration_f64(SETTLING).min(1.0);
+    // A fast writer's probes cost the most refusals, and a very slow one has the most to catch up.
+    let young = (0.08 + peak / 10_000.0).min(0.28);
+    settled * (young + age.powi(2)).min(1.0) * (peak / 100.0).clamp(age, 1.0)
 }
 
 /// How many refusals beyond the tolerated share a `background` may bring by chance. Whole requests
