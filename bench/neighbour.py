@@ -282,7 +282,9 @@ def play_scenarios(setup: Setup, names: list[str], at_once: int) -> None:
                 run.fill()
             return SCENARIOS[name](run, verb)
 
-    jobs = [(store, verb) for store in (FIRESTORE, BIGTABLE) for verb in ("import", "export", "copy")]
+    jobs = [
+        (store, verb) for store in (FIRESTORE, BIGTABLE) for verb in ("import", "export", "copy")
+    ]
     print_line("Job", *names)
     print_line("---", *["---"] * len(names))
     with ThreadPoolExecutor(at_once) as threads:

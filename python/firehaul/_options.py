@@ -266,7 +266,10 @@ class Keywords:
 
     def job_options(self) -> dict[str, Any]:
         options = self._group(
-            _Writing, dead_letter=os.fspath, max_failures=str, checkpoint=lambda path: {"file": os.fspath(path)}
+            _Writing,
+            dead_letter=os.fspath,
+            max_failures=str,
+            checkpoint=lambda path: {"file": os.fspath(path)},
         )
         return {"qos": self.qos(), "checkpoint": "state_folder"} | options
 

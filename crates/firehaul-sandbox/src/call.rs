@@ -76,6 +76,8 @@ pub(crate) fn unserved(what: &str) -> Status {
     Status::unimplemented(format!("the sandbox does not serve {what}; use Google's emulator"))
 }
 
+type Keys<'a> = Box<dyn Iterator<Item = &'a [u8]> + 'a>;
+
 impl Call {
     /// The last part of the path, such as `BatchWrite`.
     pub fn method(&self) -> &str {
@@ -103,7 +105,7 @@ impl Call {
     }
 
     /// The table or database that it writes to, and the keys there.
-    pub(crate) fn targets(&self) -> Option<(&str, Box<dyn Iterator<Item = &[u8]> + '_>)> {
+    pub(crate) fn targets(&self) -> Option<(&str, Keys<'_>)> {
         Some(match &self.message {
             Message::BatchWrite(request) => {
                 let names = request.writes.iter().map(firestore::target);

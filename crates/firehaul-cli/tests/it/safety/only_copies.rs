@@ -182,7 +182,8 @@ fn a_variable_that_is_not_set_never_widens_a_job() {
 
 #[test]
 fn a_job_stops_when_its_backup_is_taken_from_under_it() {
-    let mishaps: [(fn(PathBuf) -> io::Result<()>, _); 2] =
+    type Mishap = fn(PathBuf) -> io::Result<()>;
+    let mishaps: [(Mishap, _); 2] =
         [(fs::remove_file, "has been moved"), (|path| fs::write(path, ""), "cut it short")];
     for (mishap, words) in mishaps {
         let scene = Scene::new();

@@ -78,8 +78,10 @@ impl Surveyor {
     }
 }
 
+type Rank = fn(&[u8]) -> (usize, &[u8]);
+
 /// The orders that a file may be sorted in, either way: by bytes, or by length first, as numbers are.
-const ORDERS: [fn(&[u8]) -> (usize, &[u8]); 2] = [|key| (0, key), |key| (key.len(), key)];
+const ORDERS: [Rank; 2] = [|key| (0, key), |key| (key.len(), key)];
 
 /// A lane's least and greatest key in each order.
 struct Extent([[Vec<u8>; 2]; 2]);
