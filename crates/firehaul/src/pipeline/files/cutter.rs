@@ -85,7 +85,6 @@ impl<'a> Cutter<'a> {
             let checked = whole.and_then(|()| self.files.check_own_manifest(index, file));
             checked.map_err(Error::file(file.input.name()))?;
         }
-        self.surveyor = Surveyor::start(self.files);
         for (index, file) in files.iter().enumerate() {
             // Wrong usage promises that nothing was done, which no longer holds after an earlier input.
             let is_first = self.records == 0;
@@ -130,6 +129,10 @@ impl<'a> Cutter<'a> {
             self.estimate(share.lock().min(1.0) * size.unwrap_or(0) as f64);
             self.checksum = local.as_ref().map_or(self.checksum, |local| *local.checksum.lock());
             let Some(block) = Slice::of(block, first, self.sent..u64::MAX) else { continue };
+            // Not before, or a format's own first pass would make the job look slow.
+            if self.sent == 0 && self.records > 0 {
+                self.surveyor = Surveyor::start(self.files);
+            }
             self.sent = self.records;
             self.surveyor.iter().for_each(|surveyor| surveyor.on_taken(&*block));
             // What comes from a pipe or a network is not held back for more, which may be slow to come.
