@@ -251,7 +251,11 @@ WRITERS: dict[str, tuple[Store, Callable[[Run], Command]]] = {
     "Firestore: Beam's connector": (FIRESTORE, beam()),
     "Firestore: Beam's connector, hint of 1": (FIRESTORE, beam("--hintMaxNumWorkers=1")),
     "Firestore: Node's `BulkWriter`": (FIRESTORE, peer("node", NODE / "peer.cjs")),
-    "Firestore: Java's `BulkWriter`": (FIRESTORE, peer(*java("clients"), "Peer")),
+    "Firestore: Java's `BulkWriter`": (
+        FIRESTORE,
+        lambda run: [*java("clients"), "BulkImport", run.setup.input(run.store)],
+    ),
+    "Firestore: Java's `batchWrite`, on threads": (FIRESTORE, peer(*java("clients"), "Peer")),
     "Bigtable: firehaul": (BIGTABLE, lambda run: run.firehaul("import")),
     "Bigtable: Node's `insert`": (BIGTABLE, peer("node", NODE / "peer.cjs")),
     "Bigtable: Java's batcher": (BIGTABLE, peer(*java("clients"), "Peer")),
